@@ -1,0 +1,34 @@
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: install demo test lint benchmark study
+
+install: $(VENV)/.installed $(VENV)/.kernels
+
+$(VENV)/.installed: pyproject.toml
+	@test -x $(BIN)/python || { python=$$(sh scripts/find-python) && "$$python" -m venv $(VENV); }
+	$(BIN)/python -m pip install --quiet --editable '.[test]'
+	@touch $@
+
+# Numba's cache notices a change to a kernel's own file, but not to the files that it calls.
+$(VENV)/.kernels: $(wildcard bayesbandit/*.py bayesbandit/*/*.py) | $(VENV)/.installed
+	@find bayesbandit -name '*.nb[ic]' -delete
+	@touch $@
+
+demo: install
+	$(BIN)/bayesbandit demo
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: install
+	$(BIN)/python -m pip install --quiet --editable '.[benchmark]'
+	$(BIN)/python -m benchmarks
+
+study: install
+	$(BIN)/python -m benchmarks.verdicts

@@ -1,0 +1,13 @@
+from .online.policies import UCB as UCB
+from .online.policies import Greedy as Greedy
+from .online.policies import Oracle as Oracle
+from .online.policies import Thompson as Thompson
+from .online.policies import Uniform as Uniform
+from .online.posterior import posterior as posterior
+from .online.prior import Prior as Prior
+from .online.simulate import simulate as simulate
+from .version import __version__ as __version__
+from .world.laws import Law as Law
+from .world.sensor import Sensor as Sensor
+from .world.synthetic import World as World
+from .world.table import TableWorld as TableWorld

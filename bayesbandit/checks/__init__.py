@@ -1,0 +1,1 @@
+"""Checks of the closed form: comparison with MCMC, and calibration."""

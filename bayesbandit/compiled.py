@@ -1,0 +1,27 @@
+"""The one way in which this package compiles a function."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numba
+
+_OPTIONS: dict[str, Any] = {
+    "cache": True,
+    "nogil": True,
+    "error_model": "numpy",
+    # Enough to vectorise sums, while infinities and NaN keep their meaning.
+    "fastmath": {"reassoc", "contract"},
+}
+
+
+def kernel[F: Callable[..., Any]](function: F) -> F:
+    """Compile on first use, cache on disk, and release the GIL while running."""
+    return cast(F, numba.njit(**_OPTIONS)(function))
+
+
+def step[F: Callable[..., Any]](function: F) -> F:
+    """Compile a piece of the per-round loop, which may not allocate or return arrays.
+
+    Reference counting is off: on small problems it costs more than the arithmetic.
+    """
+    return cast(F, numba.njit(**_OPTIONS, _nrt=False, forceinline=True)(function))

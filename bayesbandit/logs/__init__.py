@@ -1,0 +1,1 @@
+"""The log schema, and reading and writing files."""

@@ -1,0 +1,162 @@
+"""The log schema: `y(time, [arm,] feature)`, `action(time)`, `reward(time)`, and optional extras."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesbandit import validate
+from bayesbandit.validate import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A checked log as bare arrays, with arms as positions."""
+
+    y: Array  # (round, arm, feature); the arm axis has length 1 for a common observation
+    action: Array
+    reward: Array
+    available: Array | None  # (round, arm), or None if every arm always was
+    arms: Array
+    features: Array
+    time: Array
+    shared: bool  # whether the log says that all arms have one parameter
+
+    def __len__(self) -> int:
+        return len(self.action)
+
+    @cached_property
+    def chosen(self) -> Array:
+        """(round, feature): the played arm's observation."""
+        y = self.y[:, 0] if self.y.shape[1] == 1 else self.y[np.arange(len(self)), self.action]
+        return np.ascontiguousarray(y)
+
+    @cached_property
+    def intercept(self) -> int:
+        """The position of the first feature that is a non-zero constant, or -1."""
+        y = self.y.reshape(-1, self.y.shape[-1]) if self.available is None else self.chosen
+        for j in np.flatnonzero((y[:64] == y[:1]).all(0) & y[:1].any(0)):
+            if (y[:, j] == y[0, j]).all() and (len(y) > 1 or y[0, j] == 1):
+                return int(j)
+        return -1
+
+    @property
+    def coords(self) -> dict[str, Array]:
+        """The labels of a result's arms and features."""
+        return {"arm": self.arms, "feature": self.features}
+
+    def take(self, rounds: slice | Array) -> Self:
+        """Some of the rounds."""
+        return replace(
+            self,
+            y=self.y[rounds],
+            action=self.action[rounds],
+            reward=self.reward[rounds],
+            available=None if self.available is None else self.available[rounds],
+            time=self.time[rounds],
+        )
+
+    def spaced(self, most: int) -> Array:
+        """The positions of at most `most` rounds, spread evenly."""
+        return np.linspace(0, len(self) - 1, min(most, len(self))).astype(int)
+
+
+def unpack(log: xr.Dataset) -> Rows:
+    """Check a log, and take its arrays."""
+    if not isinstance(log, xr.Dataset):
+        raise TypeError(
+            f"a log is an xarray Dataset, not {type(log).__name__}; "
+            "read_log makes one from a file or a DataFrame"
+        )
+    if missing := [name for name in ("y", "action", "reward") if name not in log]:
+        hint = "; simulate with observations=True" if "regret" in log else ""
+        raise ValueError(f"the log has no {validate.listing(missing)}{hint}")
+    for name in ("action", "reward"):
+        if log[name].dims != ("time",):
+            raise ValueError(
+                f"{name} has dimensions {log[name].dims}, but a log's has only 'time'; "
+                "pick one log from a run with run.sel(policy=..., replicate=...)"
+            )
+    if set(log.y.dims) - {"arm"} != {"time", "feature"}:
+        raise ValueError(f"y has dimensions {log.y.dims}, not (time, [arm,] feature)")
+    if log.sizes["time"] == 0 or log.sizes["feature"] == 0:
+        raise ValueError("the log is empty: it has no rewarded rounds, or no features")
+
+    time, played = log["time"].values, log["action"].values
+    arms = np.asarray(log["arm"].values if "arm" in log.dims else np.unique(played))
+    validate.problem_size(len(arms), log.sizes["feature"])
+    arms = np.array(validate.labels("arms", arms))
+    features = np.array(validate.labels("features", log["feature"].values))
+    action = positions(played, arms)
+    _refuse(action < 0, time, f"action is not one of the arms ({validate.listing(arms)})")
+
+    y = _numbers(log.y.transpose("time", ..., "feature"))
+    y = y.reshape(len(time), -1, len(features))
+    available = None
+    if "available" in log:
+        available = log["available"].transpose("time", "arm").values.astype(bool)
+        _refuse(~available[np.arange(len(time)), action], time, "the played arm is not available")
+        if y.shape[1] > 1:
+            y = np.where(available[..., None], y, 0)
+    reward = _numbers(log["reward"])
+    for name, values in (("y", y), ("reward", reward)):
+        if not (-validate.MAX_MAGNITUDE < values.min() <= values.max() < validate.MAX_MAGNITUDE):
+            bad = ~(np.abs(values) < validate.MAX_MAGNITUDE).reshape(len(time), -1).all(1)
+            _refuse(bad, time, f"{name} is NaN, infinite or beyond {validate.MAX_MAGNITUDE:g}")
+    shared = log.attrs.get("parameters") == "shared"
+    return Rows(y, action, reward, available, arms, features, time, shared)
+
+
+def positions(labels: Array, arms: Array) -> Array:
+    """Where each label stands among `arms`, or -1."""
+    if labels.dtype.kind == arms.dtype.kind == "U":  # pandas would box every string.
+        order = np.argsort(arms)
+        found = order[np.searchsorted(arms, labels, sorter=order).clip(max=len(arms) - 1)]
+        return np.where(arms[found] == labels, found, -1)
+    return pd.Index(arms.tolist()).get_indexer(labels).astype(np.int64)
+
+
+def pack(
+    y: Array,
+    action: Array,
+    reward: Array,
+    arms: Any,
+    features: Any,
+    time: Array,
+    **extras: tuple[tuple[str, ...], Array],
+) -> xr.Dataset:
+    """A log from arrays, with `action` as positions and NaN for a reward that is pending.
+
+    Pending rounds go to variables of their own, along the dimension `pending`.
+    """
+    arms = np.array(arms)
+    variables = {
+        "y": (("time", "arm", "feature") if y.ndim == 3 else ("time", "feature"), y),
+        "action": (("time",), arms[action]),
+        **extras,
+    }
+    coords = {"time": time, "arm": arms, "feature": np.array(features)}
+    waiting = np.isnan(reward)
+    if waiting.any():
+        coords |= {"time": time[~waiting], "pending": time[waiting]}
+        reward = reward[~waiting]
+        for name, (dims, values) in list(variables.items()):
+            variables[name] = dims, values[~waiting]
+            variables[f"pending_{name}"] = ("pending", *dims[1:]), values[waiting]
+    variables["reward"] = ("time",), reward
+    return xr.Dataset(variables, coords, {"n_pending": int(waiting.sum())})
+
+
+def _numbers(variable: xr.DataArray) -> Array:
+    if variable.dtype.kind not in "biuf":
+        raise ValueError(f"{variable.name} must be numeric, but has type {variable.dtype}")
+    # One memory layout, so that kernels compile once. They never write to it.
+    return np.require(variable.values, float, ["C", "W"])
+
+
+def _refuse(bad: Array, time: Array, problem: str) -> None:
+    if bad.any():
+        raise ValueError(f"{problem} at time {validate.listing(time[bad])}")

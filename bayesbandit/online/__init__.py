@@ -1,0 +1,1 @@
+"""The conjugate belief and what acts on it. Nothing here imports PyMC."""

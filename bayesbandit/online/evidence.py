@@ -1,0 +1,95 @@
+"""Sufficient statistics that do not depend on the prior: the QR factor of each block's [y, r]."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesbandit.compiled import kernel, step
+from bayesbandit.online.belief import dot
+from bayesbandit.validate import Array
+
+QUEUE = 64
+# A column that adds less than 1e-11 of its length is a combination of earlier ones.
+COLLINEAR = 1e-22
+
+
+class Evidence(NamedTuple):
+    """Rows wait in a queue, because folding many in at once is several times cheaper."""
+
+    data: Array  # (block, feature + 1, feature + 1): upper triangular; redundant rows are zero
+    count: Array  # (block,): the rows' total weight
+    queue: Array  # (block, feature + 1, QUEUE)
+    queued: Array  # (block,)
+
+
+def new_evidence(blocks: int, features: int) -> Evidence:
+    """The statistics of no rows."""
+    return Evidence(
+        np.zeros((blocks, features + 1, features + 1)),
+        np.zeros(blocks),
+        np.zeros((blocks, features + 1, QUEUE)),
+        np.zeros(blocks, np.int64),
+    )
+
+
+@kernel
+def fold(data: Array, rows: Array, count: int) -> None:
+    """Add the first `count` columns of `rows` to the factor `data`, by Householder reflections."""
+    size = len(data)
+    for j in range(size):
+        pivot, top = rows[j], data[j, j]
+        length = dot(pivot, pivot, count)
+        explained = 0.0
+        if top == 0:
+            for i in range(j):
+                explained += data[i, j] ** 2
+        if length <= COLLINEAR * explained:
+            continue
+        data[j, j] = np.sqrt(top * top + length)
+        head = top + data[j, j]
+        inverse = 1 / (data[j, j] * head)
+        for k in range(j + 1, size):
+            amount = (head * data[j, k] + dot(pivot, rows[k], count)) * inverse
+            data[j, k] = head * amount - data[j, k]
+            for i in range(count):
+                rows[k, i] -= amount * rows[j, i]
+
+
+@step
+def enqueue(evidence: Evidence, block: int, y: Array, reward: float, weight: float) -> bool:
+    """Queue one row. Returns whether the block's queue is now full, and needs `flush`."""
+    slot, root = evidence.queued[block], np.sqrt(weight)
+    for j in range(len(y)):
+        evidence.queue[block, j, slot] = root * y[j]
+    evidence.queue[block, len(y), slot] = root * reward
+    evidence.queued[block] += 1
+    evidence.count[block] += weight
+    return slot + 1 == QUEUE
+
+
+@kernel
+def flush(evidence: Evidence, block: int) -> None:
+    """Bring a block's `data` up to date."""
+    fold(evidence.data[block], evidence.queue[block], evidence.queued[block])
+    evidence.queued[block] = 0
+
+
+@kernel
+def gather(evidence: Evidence, y: Array, action: Array, reward: Array, weight: Array) -> None:
+    """Add a batch of rows, and flush."""
+    blocks = len(evidence.count)
+    for t in range(len(action)):
+        block = min(action[t], blocks - 1)
+        if enqueue(evidence, block, y[t], reward[t], weight[t]):
+            flush(evidence, block)
+    for block in range(blocks):
+        flush(evidence, block)
+
+
+@step
+def rank(data: Array) -> int:
+    """The number of independent features among a block's rows."""
+    total = 0
+    for j in range(len(data) - 1):
+        total += data[j, j] != 0
+    return total

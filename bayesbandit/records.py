@@ -1,0 +1,44 @@
+"""Settings objects as plain data, so that results can record them without pickle."""
+
+import dataclasses
+import json
+from typing import Any
+
+import numpy as np
+
+_TYPES: dict[str, type] = {}
+
+
+def recordable[T: type](cls: T) -> T:
+    """Let `from_record` rebuild this dataclass. No other class is ever built from a file."""
+    _TYPES[cls.__name__] = cls
+    return cls
+
+
+def settle(instance: Any, **fields: Any) -> None:
+    """Give a frozen dataclass the checked form of its fields."""
+    for name, value in fields.items():
+        object.__setattr__(instance, name, value)
+
+
+def to_record(value: Any) -> Any:
+    """Nested dicts, lists and arrays, with each dataclass as its type and arguments."""
+    if dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value) if field.init]
+        return {"type": type(value).__name__} | {n: to_record(getattr(value, n)) for n in names}
+    if isinstance(value, list | tuple):
+        return [to_record(item) for item in value]
+    return value
+
+
+def from_record(record: Any) -> Any:
+    """The inverse of `to_record`. Arguments are checked again, as if a user had typed them."""
+    if isinstance(record, dict):
+        arguments = {name: from_record(value) for name, value in record.items() if name != "type"}
+        return _TYPES[record["type"]](**arguments)
+    return record
+
+
+def to_json(record: Any) -> str:
+    """A record as text, which a netCDF attribute can hold."""
+    return json.dumps(record, default=lambda value: np.asarray(value).tolist())

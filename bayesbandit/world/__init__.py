@@ -1,0 +1,1 @@
+"""Where observations and rewards come from: sensors, noise laws and worlds."""
