@@ -4,6 +4,9 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import numba
+import numpy as np
+
+from bayesbandit.validate import Array
 
 _OPTIONS: dict[str, Any] = {
     "cache": True,
@@ -25,3 +28,20 @@ def step[F: Callable[..., Any]](function: F) -> F:
     Reference counting is off: on small problems it costs more than the arithmetic.
     """
     return cast(F, numba.njit(**_OPTIONS, _nrt=False, forceinline=True)(function))
+
+
+def aligned_zeros(*shape: int) -> Array:
+    """Zeros that start on a cache line, so that vector loads and stores never straddle two."""
+    size = int(np.prod(shape))
+    room = np.zeros(size + 8)
+    first = -room.ctypes.data % 64 // 8
+    return room[first : first + size].reshape(shape)
+
+
+@step
+def dot(a: Array, b: Array, length: int) -> float:
+    """The inner product of the first `length` entries."""
+    total = 0.0
+    for i in range(length):
+        total += a[i] * b[i]
+    return total

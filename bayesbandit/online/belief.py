@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesbandit.compiled import kernel, step
+from bayesbandit.compiled import aligned_zeros, dot, kernel, step
 from bayesbandit.validate import Array
 
 
@@ -20,53 +20,58 @@ class Belief(NamedTuple):
     """The state that a policy acts on."""
 
     mean: Array  # (block, feature)
-    factor: Array  # (block, feature, feature): F, whose row j is zero past max(j, reach)
+    factor: Array  # F, padded with zeros for the kernels; row j is zero past max(j, reach)
     var: Array  # (block,)
     dof: Array  # (block,)
     bound: Array  # (block, feature): ‖F y‖² ≤ Σ bound · y²
-    work: Array  # (2, feature): scratch
+    work: Array  # two rows of scratch
     reach: int  # the intercept's position, which every row of F may touch
 
 
 def new_belief(blocks: int, features: int, intercept: int) -> Belief:
     """Room for a belief, which `condition` fills."""
+    rows, width = -(-features // 4) * 4, -(-features // 8) * 8
     return Belief(
         np.zeros((blocks, features)),
-        np.zeros((blocks, features, features)),
+        aligned_zeros(blocks, rows, width),
         np.zeros(blocks),
         np.zeros(blocks),
         np.zeros((blocks, features)),
-        np.zeros((2, features)),
+        aligned_zeros(2, width),
         max(intercept, 0),
     )
 
 
+def roots(belief: Belief) -> Array:
+    """(block, feature, feature): F without its padding."""
+    size = belief.mean.shape[1]
+    return belief.factor[:, :size, :size]
+
+
 @step
-def dot(a: Array, b: Array, length: int) -> float:
-    """The inner product of the first `length` entries."""
+def project(factor: Array, reach: int, y: Array, size: int, out: Array) -> float:
+    """Write F y to `out`, and return its squared length, yᵀB⁻¹y."""
     total = 0.0
-    for i in range(length):
-        total += a[i] * b[i]
+    # Four rows at a time share the loads of y and the cost of starting a loop.
+    for j in range(0, len(factor), 4):
+        rows = factor[j : j + 4]
+        a = b = c = d = 0.0
+        for i in range(min((max(j, reach) | 7) + 1, size)):
+            a += rows[0, i] * y[i]
+            b += rows[1, i] * y[i]
+            c += rows[2, i] * y[i]
+            d += rows[3, i] * y[i]
+        out[j], out[j + 1], out[j + 2], out[j + 3] = a, b, c, d
+        total += a * a + b * b + c * c + d * d
     return total
 
 
 @step
-def project(factor: Array, reach: int, y: Array, out: Array) -> float:
-    """Write F y to `out`, and return its squared length, yᵀB⁻¹y."""
-    size = len(out)
-    whole = size - size % 4
-    # Four rows at a time share the loads of y and the cost of starting a loop.
-    for j in range(0, whole, 4):
-        a = b = c = d = 0.0
-        for i in range(max(j + 3, reach) + 1):
-            a += factor[j, i] * y[i]
-            b += factor[j + 1, i] * y[i]
-            c += factor[j + 2, i] * y[i]
-            d += factor[j + 3, i] * y[i]
-        out[j], out[j + 1], out[j + 2], out[j + 3] = a, b, c, d
-    for j in range(whole, size):
-        out[j] = dot(factor[j], y, size)
-    return dot(out, out, size)
+def _rotation(spread: float, along: float) -> tuple[float, float, float]:
+    """One step of Carlson's filter: the new spread, and how a row of F mixes with the gain."""
+    wider = spread + along * along
+    inverse = 1 / np.sqrt(spread * wider)
+    return wider, spread * inverse, along * inverse
 
 
 @step
@@ -78,21 +83,25 @@ def update(belief: Belief, block: int, y: Array, reward: float, weight: float) -
     factor, mean = belief.factor[block], belief.mean[block]
     along, gain = belief.work[0], belief.work[1]
     size = len(mean)
-    project(factor, belief.reach, y, along)
-    for i in range(size):
+    project(factor, belief.reach, y, size, along)
+    for i in range(len(gain)):
         gain[i] = 0.0
     spread = 1 / weight
-    for j in range(size):
-        f = along[j]
-        wider = spread + f * f
-        inverse = 1 / np.sqrt(spread * wider)
-        keep, take = spread * inverse, f * inverse
-        # Running on to a multiple of 8 only meets zeros, and spares the scalar remainder loop.
-        for i in range(min((max(j, belief.reach) | 7) + 1, size)):
-            old = factor[j, i]
-            factor[j, i] = keep * old - take * gain[i]
-            gain[i] += f * old
-        spread = wider
+    for j in range(0, len(factor), 4):
+        rows = factor[j : j + 4]
+        a, b, c, d = along[j], along[j + 1], along[j + 2], along[j + 3]
+        spread, keep_a, take_a = _rotation(spread, a)
+        spread, keep_b, take_b = _rotation(spread, b)
+        spread, keep_c, take_c = _rotation(spread, c)
+        spread, keep_d, take_d = _rotation(spread, d)
+        # Running on to a multiple of 8 only meets zeros, and spares a scalar remainder loop.
+        for i in range((max(j, belief.reach) | 7) + 1):
+            g = gain[i]
+            rows[0, i], g = keep_a * rows[0, i] - take_a * g, g + a * rows[0, i]
+            rows[1, i], g = keep_b * rows[1, i] - take_b * g, g + b * rows[1, i]
+            rows[2, i], g = keep_c * rows[2, i] - take_c * g, g + c * rows[2, i]
+            rows[3, i], g = keep_d * rows[3, i] - take_d * g, g + d * rows[3, i]
+            gain[i] = g
     error = reward - dot(mean, y, size)
     for i in range(size):
         mean[i] += gain[i] * (error / spread)

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesbandit.compiled import kernel, step
-from bayesbandit.online.belief import dot
+from bayesbandit.compiled import aligned_zeros, dot, kernel, step
 from bayesbandit.validate import Array
 
 QUEUE = 64
@@ -27,18 +26,27 @@ def new_evidence(blocks: int, features: int) -> Evidence:
     return Evidence(
         np.zeros((blocks, features + 1, features + 1)),
         np.zeros(blocks),
-        np.zeros((blocks, features + 1, QUEUE)),
+        aligned_zeros(blocks, features + 1, QUEUE),
         np.zeros(blocks, np.int64),
     )
 
 
 @kernel
-def fold(data: Array, rows: Array, count: int) -> None:
-    """Add the first `count` columns of `rows` to the factor `data`, by Householder reflections."""
-    size = len(data)
+def flush(evidence: Evidence, block: int) -> None:
+    """Fold a block's queue into its `data`, by Householder reflections."""
+    data, rows, size = evidence.data[block], evidence.queue[block], evidence.data.shape[1]
+    if evidence.queued[block] == 0:
+        return
+    # Loops of constant length unroll completely, so pad the queue with zeros.
     for j in range(size):
-        pivot, top = rows[j], data[j, j]
-        length = dot(pivot, pivot, count)
+        for i in range(evidence.queued[block], QUEUE):
+            rows[j, i] = 0.0
+    evidence.queued[block] = 0
+    pivot = np.empty(QUEUE)
+    for j in range(size):
+        for i in range(QUEUE):
+            pivot[i] = rows[j, i]
+        top, length = data[j, j], dot(pivot, pivot, QUEUE)
         explained = 0.0
         if top == 0:
             for i in range(j):
@@ -49,10 +57,10 @@ def fold(data: Array, rows: Array, count: int) -> None:
         head = top + data[j, j]
         inverse = 1 / (data[j, j] * head)
         for k in range(j + 1, size):
-            amount = (head * data[j, k] + dot(pivot, rows[k], count)) * inverse
+            amount = (head * data[j, k] + dot(pivot, rows[k], QUEUE)) * inverse
             data[j, k] = head * amount - data[j, k]
-            for i in range(count):
-                rows[k, i] -= amount * rows[j, i]
+            for i in range(QUEUE):
+                rows[k, i] -= amount * pivot[i]
 
 
 @step
@@ -65,13 +73,6 @@ def enqueue(evidence: Evidence, block: int, y: Array, reward: float, weight: flo
     evidence.queued[block] += 1
     evidence.count[block] += weight
     return slot + 1 == QUEUE
-
-
-@kernel
-def flush(evidence: Evidence, block: int) -> None:
-    """Bring a block's `data` up to date."""
-    fold(evidence.data[block], evidence.queue[block], evidence.queued[block])
-    evidence.queued[block] = 0
 
 
 @kernel

@@ -35,9 +35,12 @@ class Learner(NamedTuple):
     evidence: Evidence
     start: Start
     sample: Sample
+    rebuilds: bool  # whether `refresh` may be called again, which needs the evidence kept
 
 
-def new_learner(prior: Prior, blocks: int, features: int, intercept: bool) -> Learner:
+def new_learner(
+    prior: Prior, blocks: int, features: int, intercept: bool, rebuilds: bool = False
+) -> Learner:
     """A learner that has seen nothing. Any intercept is the first feature."""
     start = prior.start(blocks, features, 0 if intercept else -1)
     constant = np.full(features + 1, start.mode != FIXED)
@@ -50,7 +53,8 @@ def new_learner(prior: Prior, blocks: int, features: int, intercept: bool) -> Le
         np.array([0, constant.sum()], np.int64),
     )
     belief = new_belief(blocks, features, start.intercept)
-    learner = Learner(belief, new_evidence(blocks, features), start, sample)
+    rebuilds = rebuilds or start.mode != FIXED
+    learner = Learner(belief, new_evidence(blocks, features), start, sample, rebuilds)
     refresh(learner)
     return learner
 
@@ -58,10 +62,10 @@ def new_learner(prior: Prior, blocks: int, features: int, intercept: bool) -> Le
 @step
 def learn(learner: Learner, arm: int, y: Array, reward: float, weight: float) -> bool:
     """Take in one reward. Returns whether `upkeep` is due before anything else."""
-    belief, evidence, start, sample = learner
+    belief, evidence, start, sample, _ = learner
     block = min(arm, len(belief.var) - 1)
     observe(belief, block, y, reward, weight)
-    full = enqueue(evidence, block, y, reward, weight)
+    full = learner.rebuilds and enqueue(evidence, block, y, reward, weight)
     seen = sample.tally[SEEN]
     sample.tally[SEEN] += 1
     if start.mode != FIXED:
@@ -100,7 +104,7 @@ def upkeep(learner: Learner) -> None:
 @kernel
 def refresh(learner: Learner) -> None:
     """Rebuild the belief from the evidence, under a prior scaled to the rows so far."""
-    belief, evidence, start, sample = learner
+    belief, evidence, start, sample, _ = learner
     blocks, size = belief.mean.shape
     for block in range(blocks):
         flush(evidence, block)

@@ -29,7 +29,7 @@ class Policy:
         floor = getattr(self, "floor", 0.0)
         if floor * arms > 1 + 1e-12:
             raise ValueError(f"floor is {floor:g}, but {arms} arms cannot each get over 1/{arms}")
-        work = np.zeros((4, max(arms, features)))
+        work = np.zeros((5, max(arms, features)))
         return scoring.Rule(self.kind, getattr(self, "explore", 0.0), floor, work)
 
 

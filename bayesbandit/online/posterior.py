@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 
 from bayesbandit import validate
 from bayesbandit.logs.schema import Rows, unpack
-from bayesbandit.online.belief import Belief, new_belief
+from bayesbandit.online.belief import Belief, new_belief, roots
 from bayesbandit.online.evidence import Evidence, gather, new_evidence
 from bayesbandit.online.prior import Prior, check_prior
 from bayesbandit.online.scaling import FIXED, Start, rebuild, scale_prior
@@ -83,7 +83,8 @@ def marginals(mean: Array, diagonal: Array, var: Array, dof: Array, prob: float)
 def describe(belief: Belief, rows: Rows, prior: Prior, prob: float) -> xr.Dataset:
     """A belief, labelled. A shared parameter is repeated for each arm."""
     block = np.minimum(np.arange(len(rows.arms)), len(belief.var) - 1)
-    var, dof, cov = belief.var[block], belief.dof[block], (belief.factor.mT @ belief.factor)[block]
+    var, dof, root = belief.var[block], belief.dof[block], roots(belief)
+    cov = (root.mT @ root)[block]
     summary = marginals(belief.mean[block], np.diagonal(cov, 0, 1, 2), var, dof, prob)
     cov *= (var / (1 - 2 / dof))[:, None, None]
     return xr.Dataset(

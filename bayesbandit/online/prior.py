@@ -10,7 +10,7 @@ from bayesbandit import validate
 from bayesbandit.online.scaling import FEATURES, FIXED, SENSOR, Start
 from bayesbandit.records import recordable, settle
 from bayesbandit.validate import Array
-from bayesbandit.world.sensor import Sensor
+from bayesbandit.world.sensor import Sensor, lower_root
 
 
 @recordable
@@ -85,7 +85,8 @@ class Prior:
             sensed = sensed_features(self.sensor.obs_dim, features, intercept)
             # All of the reward's variance, spread evenly over the context's dimensions.
             loadings = self.sensor.unit_predictor / np.sqrt(self.sensor.context_dim)
-            start.pattern[np.ix_(sensed, sensed)] = _lower_factor(loadings)
+            # Reversing the features turns L Lᵀ into the FᵀF that a belief keeps.
+            start.pattern[np.ix_(sensed, sensed)] = lower_root(loadings.T[::-1]).T[::-1, ::-1]
         return start
 
 
@@ -171,10 +172,3 @@ def _blank(blocks: int, features: int, mode: int, intercept: int) -> Start:
         mode=mode,
         intercept=intercept,
     )
-
-
-def _lower_factor(loadings: Array) -> Array:
-    """A square lower-triangular F with FᵀF = loadingsᵀ loadings."""
-    size = loadings.shape[1]
-    padded = np.vstack([loadings, np.zeros((max(size - len(loadings), 0), size))])
-    return np.linalg.qr(padded[:, ::-1], mode="r")[::-1, ::-1]

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesbandit.compiled import step
-from bayesbandit.online.belief import Belief, dot, project
+from bayesbandit.compiled import dot, step
+from bayesbandit.online.belief import Belief, project
 from bayesbandit.online.learner import Learner, unscaled
 from bayesbandit.validate import Array
 
@@ -18,7 +18,12 @@ class Rule(NamedTuple):
     kind: int
     explore: float
     floor: float
-    work: Array  # (4, at least arms and features): scratch
+    work: Array  # (5, at least arms and features): scratch
+
+
+def generator(seed: int | np.random.SeedSequence) -> np.random.Generator:
+    """The source of random numbers. SFC64 is the fastest of NumPy's bit generators."""
+    return np.random.Generator(np.random.SFC64(seed))
 
 
 @step
@@ -87,35 +92,43 @@ def _score_apart(
     ‖F y‖ is the costly part. Cheap bounds on it leave each score in an interval, and it is
     computed only where the intervals do not settle the winner. Losers keep their lower bound.
     """
-    low, high, mean, z = rule.work[0], rule.work[1], rule.work[2], rule.work[3]
-    blocks, size = belief.mean.shape
-    bar, leader = -np.inf, 0
-    for arm in range(len(available)):
-        high[arm] = -np.inf
-        if available[arm]:
-            block, view = min(arm, blocks - 1), min(arm, len(y) - 1)
-            centre, most = 0.0, 0.0
-            for i in range(size):
-                centre += belief.mean[block, i] * y[view, i]
-                most += belief.bound[block, i] * y[view, i] * y[view, i]
-            mean[arm], z[arm] = centre, rule.explore * np.sqrt(belief.var[block])
-            if rule.kind == DRAW:
-                dof = belief.dof[block]
-                z[arm] *= rng.standard_t(dof) if dof < np.inf else rng.standard_normal()
-            most = z[arm] * np.sqrt(most)
-            low[arm], high[arm] = centre + min(most, 0.0), centre + max(most, 0.0)
-            bar = max(bar, low[arm])
-            if high[arm] > high[leader]:
-                leader = arm
-    rivals = 0
-    for arm in range(len(available)):
+    low, high, mean, z, tail = rule.work[0], rule.work[1], rule.work[2], rule.work[3], rule.work[4]
+    arms, (blocks, size) = len(available), belief.mean.shape
+    for arm in range(arms):
+        z[arm], tail[arm] = 1.0, 0.0
+        if rule.kind == DRAW:
+            z[arm], dof = rng.standard_normal(), belief.dof[arm]
+            if dof < np.inf:
+                tail[arm] = (z[arm] ** 2 + rng.standard_normal() ** 2) / dof
+    for arm in range(arms):
+        block, view = min(arm, blocks - 1), min(arm, len(y) - 1)
+        centre, most = 0.0, 0.0
+        for i in range(size):
+            centre += belief.mean[block, i] * y[view, i]
+            most += belief.bound[block, i] * y[view, i] * y[view, i]
+        z[arm] *= rule.explore * np.sqrt(belief.var[block])
+        most = z[arm] * np.sqrt(most * (1 + tail[arm] if tail[arm] < 1 else _inflation(tail[arm])))
+        mean[arm] = centre if available[arm] else -np.inf
+        # (x ± |x|) / 2 in place of min and max: the sign is a coin toss, and a branch would stall.
+        low[arm], high[arm] = mean[arm] + (most - abs(most)) / 2, mean[arm] + (most + abs(most)) / 2
+    bar, leader, rivals = -np.inf, 0, 0
+    for arm in range(arms):
+        bar = max(bar, low[arm])
+        leader = arm if high[arm] > high[leader] else leader
+    for arm in range(arms):
         rivals += high[arm] >= bar
-    if rivals > 1:
-        # The likeliest winner goes first, as its exact score tends to rule the others out.
-        for turn in range(-1, len(available)):
-            arm = leader if turn < 0 else turn
-            if high[arm] >= bar and low[arm] < high[arm]:
-                factor, view = belief.factor[min(arm, blocks - 1)], min(arm, len(y) - 1)
-                length = np.sqrt(project(factor, belief.reach, y[view], belief.work[0]))
-                low[arm] = high[arm] = mean[arm] + z[arm] * length
-                bar = max(bar, low[arm])
+    # The likeliest winner goes first, as its exact score tends to rule the others out.
+    for turn in range(-1, arms if rivals > 1 else -1):
+        arm = leader if turn < 0 else turn
+        if high[arm] >= bar and low[arm] < high[arm]:
+            factor, view = belief.factor[min(arm, blocks - 1)], min(arm, len(y) - 1)
+            square = project(factor, belief.reach, y[view], size, belief.work[0])
+            low[arm] = high[arm] = mean[arm] + z[arm] * np.sqrt(square * _inflation(tail[arm]))
+            bar = max(bar, low[arm])
+
+
+@step
+def _inflation(tail: float) -> float:
+    """Bailey's polar method: for standard normals a and b, and `tail` = (a² + b²) / dof,
+    a √(this) is exactly Student-t. It is at most 1 + `tail` while `tail` < 1."""
+    return np.expm1(tail) / tail if tail > 0 else 1.0

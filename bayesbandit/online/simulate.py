@@ -14,7 +14,7 @@ from bayesbandit.compiled import kernel
 from bayesbandit.online.learner import Learner, learn, new_learner, upkeep
 from bayesbandit.online.policies import Policy, Thompson, check_policy
 from bayesbandit.online.posterior import marginals
-from bayesbandit.online.scoring import ORACLE, Rule, best, choose
+from bayesbandit.online.scoring import ORACLE, Rule, best, choose, generator
 from bayesbandit.records import to_json, to_record
 from bayesbandit.validate import Array
 from bayesbandit.version import __version__
@@ -22,7 +22,7 @@ from bayesbandit.world.rounds import STREAMS, Environment, Rounds
 
 # Numbers in a block of rounds: small enough to stay in cache while every policy reads it, large
 # enough that threads seldom need the GIL.
-BLOCK_SIZE = 2**16
+BLOCK_SIZE = 2**18
 MAX_BYTES = 16 * 2**30
 
 
@@ -145,13 +145,13 @@ class _Job:
             return
         world = self.world
         seeds = np.random.SeedSequence(self.seed, spawn_key=(replicate,)).spawn(STREAMS + 1)
-        streams = [np.random.default_rng(seed) for seed in seeds[:STREAMS]]
+        streams = [generator(seed) for seed in seeds[:STREAMS]]
         players = []
         for policy in self.policies:
             blocks = policy.prior.blocks(self.arms, world.shared)
             learner = new_learner(policy.prior, blocks, self.features, world.has_intercept)
             rule = policy.rule(self.arms, self.features)
-            players.append((learner, rule, np.random.default_rng(seeds[-1])))
+            players.append((learner, rule, generator(seeds[-1])))
         pulls = np.zeros((len(players), self.arms))
         length = max(BLOCK_SIZE // (self.arms * self.features), 16)
         for first in range(0, self.horizon, length):

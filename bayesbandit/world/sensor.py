@@ -130,3 +130,9 @@ def root(cov: Array) -> Array:
     values, vectors = np.linalg.eigh(cov / np.outer(safe, safe))
     values[values < 1e-14 * len(values)] = 0
     return sd[:, None] * (vectors * np.sqrt(values)) @ vectors.T
+
+
+def lower_root(loadings: Array) -> Array:
+    """A square, lower-triangular L with L Lᵀ = loadings loadingsᵀ, of whatever rank."""
+    size, width = loadings.shape
+    return np.linalg.qr(np.pad(loadings, ((0, 0), (0, max(size - width, 0)))).T, mode="r").T

@@ -6,15 +6,16 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.special import expit
 
 from bayesbandit import validate
-from bayesbandit.compiled import kernel
 from bayesbandit.records import recordable, settle, to_record
 from bayesbandit.validate import Array, Label
+from bayesbandit.world.gaussian import gaussian_rounds
 from bayesbandit.world.laws import Law, as_law
 from bayesbandit.world.rounds import INTERCEPT, Rounds, numbered_features, with_intercept
-from bayesbandit.world.sensor import Sensor, root
+from bayesbandit.world.sensor import Sensor, lower_root, root
 
 
 @recordable
@@ -186,8 +187,8 @@ class World:
         shape = rounds, 1 if self.common else self.n_arms
         if self.sensor.gaussian and self.reward_law == Law():
             # x integrates out exactly, which saves most of the random numbers.
-            y, value, reward = _gaussian_rounds(
-                streams[0], *shape, self._obs_mixing, self.eta, self.residual_sd
+            y, value, reward = gaussian_rounds(
+                streams[0], *shape, self._obs_root, self.has_intercept, self.eta, self.residual_sd
             )
             return Rounds(y, value, value, reward)
 
@@ -219,10 +220,11 @@ class World:
         return np.zeros(self.n_arms) + (self.intercept if self.has_intercept else 0)
 
     @cached_property
-    def _obs_mixing(self) -> Array:
-        """(obs_dim, feature): standard normals times this are y, with 0 for the intercept."""
-        mixing = np.pad(root(self.sensor.obs_cov).T, ((0, 0), (int(self.has_intercept), 0)))
-        return np.ascontiguousarray(mixing)
+    def _obs_root(self) -> Array:
+        lower = lower_root(root(self.sensor.obs_cov))
+        if self.has_intercept:
+            lower = block_diag(1.0, lower)
+        return np.ascontiguousarray(lower)
 
     def _sd(self, cov: Array) -> Array:
         return np.sqrt(((self._mu @ cov) * self._mu).sum(1).clip(0))
@@ -233,28 +235,3 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 _WEIGHTS /= _WEIGHTS.sum()
 
 
-@kernel
-def _gaussian_rounds(
-    rng: np.random.Generator, rounds: int, views: int, mixing: Array, eta: Array, sd: Array
-) -> tuple[Array, Array, Array]:
-    arms, features = eta.shape
-    z = np.empty((rounds * views, len(mixing)))
-    noise = np.empty(rounds)
-    for t in range(rounds):
-        for row in range(t * views, (t + 1) * views):
-            for j in range(len(mixing)):
-                z[row, j] = rng.standard_normal()
-        noise[t] = rng.standard_normal()
-    y = np.dot(z, mixing).reshape(rounds, views, features)
-    value, reward = np.empty((rounds, arms)), np.empty((rounds, arms))
-    for t in range(rounds):
-        for arm in range(arms):
-            view = min(arm, views - 1)
-            if features > len(mixing):
-                y[t, view, 0] = 1.0
-            total = 0.0
-            for j in range(features):
-                total += y[t, view, j] * eta[arm, j]
-            value[t, arm] = total
-            reward[t, arm] = total + sd[arm] * noise[t]
-    return y, value, reward

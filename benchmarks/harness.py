@@ -1,0 +1,43 @@
+"""Timing, and the table that sets each figure beside its target."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+SIZES = [(5, 10), (5, 20), (5, 80), (30, 20)]  # (arms, features)
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    """The wall time of one call."""
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def fastest(work: dict[str, Callable[[], Any]], repeats: int = 5) -> dict[str, float]:
+    """Each entry's best time. Entries take turns, so that a slow spell hits them all alike."""
+    times = {name: [] for name in work}
+    for _ in range(repeats + 1):  # The first turn compiles.
+        for name, call in work.items():
+            times[name].append(seconds(call))
+    return {name: min(values[1:]) for name, values in times.items()}
+
+
+class Targets:
+    """Prints each figure as it comes, and remembers whether any missed."""
+
+    def __init__(self) -> None:
+        self.missed = 0
+
+    def note(self, label: str, value: float, unit: str = "") -> None:
+        print(f"{label:<66}{value:>12,.2f} {unit}")
+
+    def at_least(self, label: str, value: float, target: float) -> None:
+        self._judge(label, value, value >= target, f"at least {target:g}")
+
+    def at_most(self, label: str, value: float, target: float) -> None:
+        self._judge(label, value, value <= target, f"at most {target:g}")
+
+    def _judge(self, label: str, value: float, met: bool, target: str) -> None:
+        self.missed += not met
+        self.note(label, value, f"({target}: {'met' if met else 'MISSED'})")

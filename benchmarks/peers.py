@@ -1,0 +1,80 @@
+"""Other libraries' live loops. Each function returns `play(y, rewards)`, which runs one round."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+type Play = Callable[[np.ndarray, np.ndarray], None]
+
+
+def bayesianbandits(arms: int, features: int) -> Play:
+    from bayesianbandits import Arm, ContextualAgent, NormalRegressor, ThompsonSampling
+
+    options = [Arm(arm, learner=NormalRegressor(alpha=1, beta=4)) for arm in range(arms)]
+    agent = ContextualAgent(options, ThompsonSampling(), random_seed=0)
+
+    def play(y: np.ndarray, rewards: np.ndarray) -> None:
+        (arm,) = agent.pull(y[None])
+        agent.update(y[None], rewards[arm : arm + 1])
+
+    return play
+
+
+def mabwiser(arms: int, features: int) -> Play:
+    from mabwiser.mab import MAB, LearningPolicy
+
+    agent = MAB(list(range(arms)), LearningPolicy.LinTS(alpha=0.5), seed=0)
+    agent.fit(np.arange(arms), np.zeros(arms), np.zeros((arms, features)))
+
+    def play(y: np.ndarray, rewards: np.ndarray) -> None:
+        arm = agent.predict(y[None])
+        agent.partial_fit(np.array([arm]), rewards[arm : arm + 1], y[None])
+
+    return play
+
+
+def contextualbandits(arms: int, features: int) -> Play:
+    from contextualbandits.online import LinTS
+
+    agent = LinTS(arms, fit_intercept=False, v_sq=0.25, random_state=1, njobs=1)
+
+    def play(y: np.ndarray, rewards: np.ndarray) -> None:
+        arm = agent.predict(y[None])
+        agent.partial_fit(y[None], arm, (rewards[arm] > 0).astype(float))  # It takes only 0 and 1.
+
+    return play
+
+
+def vowpal_wabbit(arms: int, features: int) -> Play:
+    from vowpalwabbit import Workspace
+
+    agent = Workspace(f"--cb_explore {arms} --epsilon 0.05 --quiet")
+    rng = np.random.default_rng(0)
+    template = "| " + " ".join(f"f{j}:%.6g" for j in range(features))
+
+    def play(y: np.ndarray, rewards: np.ndarray) -> None:
+        text = template % tuple(y.tolist())
+        chances = agent.predict(text)
+        arm, left = 0, rng.random()
+        while arm < arms - 1 and (left := left - chances[arm]) > 0:
+            arm += 1
+        agent.learn(f"{arm + 1}:{-rewards[arm]:.6g}:{chances[arm]:.6g} {text}")
+
+    return play
+
+
+THOMPSON = [bayesianbandits, mabwiser, contextualbandits]
+
+
+def loop(play: Play, arms: int, features: int, rounds: int) -> Callable[[], None]:
+    """`rounds` rounds of `play`, on data made beforehand."""
+    rng = np.random.default_rng(0)
+    y = rng.standard_normal((rounds, features))
+    rewards = y @ rng.standard_normal((features, arms)) / np.sqrt(features)
+    rewards += 0.5 * rng.standard_normal(rewards.shape)
+
+    def run() -> None:
+        for t in range(rounds):
+            play(y[t], rewards[t])
+
+    return run
