@@ -11,3 +11,10 @@ from .world.laws import Law as Law
 from .world.sensor import Sensor as Sensor
 from .world.synthetic import World as World
 from .world.table import TableWorld as TableWorld
+from .offline.fit import fit as fit
+from .offline.hidden import hidden_context as hidden_context
+from .offline.model import build_model as build_model
+from .offline.pointwise import loo as loo
+from .offline.reference import Reference as Reference
+from .world.uncertain import MeasurementError as MeasurementError
+from .world.uncertain import UnknownSensor as UnknownSensor

@@ -81,6 +81,11 @@ def seed(value: Any) -> int:
     return whole("seed", value, 0)
 
 
+def storable(seed: int) -> int | str:
+    """A seed as a netCDF attribute, whose integers have 64 bits."""
+    return seed if seed < 2**63 else str(seed)
+
+
 def square(name: str, value: Any, size: int) -> Array:
     """A symmetric positive semidefinite matrix, given whole, as its diagonal or as one number."""
     given = finite(name, value, 0, 1, 2)

@@ -150,6 +150,14 @@ def pack(
     return xr.Dataset(variables, coords, {"n_pending": int(waiting.sum())})
 
 
+def repack(rows: Rows) -> xr.Dataset:
+    """The inverse of `unpack`."""
+    y = rows.y[:, 0] if rows.y.shape[1] == 1 else rows.y
+    extras = {} if rows.available is None else {"available": (("time", "arm"), rows.available)}
+    log = pack(y, rows.action, rows.reward, rows.arms, rows.features, rows.time, **extras)
+    return log.assign_attrs(parameters="shared" if rows.shared else "per arm")
+
+
 def _numbers(variable: xr.DataArray) -> Array:
     if variable.dtype.kind not in "biuf":
         raise ValueError(f"{variable.name} must be numeric, but has type {variable.dtype}")

@@ -82,7 +82,9 @@ def scale_prior(
         spare = max(evidence.count[block] - rank(evidence.data[block]), 0.0)
         own = (weight * pooled + evidence.data[block, size, size] ** 2) / (weight + spare)
         start.noise_var[block] = own
-        start.noise_sd[block] = min(np.sqrt(own), unit)
+        # Doubt about σ widens η as well. Allow for it, so that η's prior SD is the nominal one.
+        inflation = 1 / (1 - 2 / (weight + evidence.count[block]))
+        start.noise_sd[block] = np.sqrt(min(own, unit**2) * inflation)
 
 
 @kernel

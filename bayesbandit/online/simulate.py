@@ -200,7 +200,7 @@ class _Job:
             "policies": to_json(dict(zip(names, to_record(self.policies), strict=True))),
             "parameters": "shared" if world.shared else "per arm",
             "prob": prob,
-            "seed": self.seed if self.seed < 2**63 else str(self.seed),  # netCDF's integer limit
+            "seed": validate.storable(self.seed),
             "version": __version__,
         }
         return xr.Dataset(variables, coords, attrs)

@@ -1,0 +1,179 @@
+"""The fast form of the models with a sensor.
+
+The rewards pin down s² = σ² + μᵀCμ far better than either part, which leaves a thin, curved ridge
+between σ and μ. So s is sampled in place of σ, and μ inside the ellipsoid μᵀCμ < s² that it allows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+import scipy.linalg
+from scipy.optimize import brentq
+
+from bayesbandit.offline import distributions as dist
+from bayesbandit.offline import fast, latent, learned
+from bayesbandit.offline.distributions import Tensor
+from bayesbandit.offline.families import Values
+from bayesbandit.offline.pilot import Pilot
+from bayesbandit.offline.row_dot import block_matvec, row_dot
+from bayesbandit.offline.sampler import Graph, Target
+from bayesbandit.validate import Array
+from bayesbandit.world.laws import Law
+
+
+class Form(NamedTuple):
+    """All that the compiled function depends on, besides the names of its arguments."""
+
+    family: str
+    additive: bool
+    kind: str
+    level: int  # 1 with an intercept, which is the first coefficient
+    laws: tuple[Law, Law] | None  # of the contexts and the sensor noise, where x is sampled
+
+
+def target(pilot: Pilot) -> Target:
+    """The log density of the pilot's problem."""
+    problem, sensing = pilot.problem, pilot.problem.sensing
+    assert sensing
+    sensor, rows, family = sensing.estimate, problem.rows, problem.family
+    level = int(rows.intercept >= 0)
+    laws = (sensor.context_law, sensor.noise_law) if sensing.kind == "latent" else None
+    found = Target(_declare, Form(problem.reference.family, family.additive, sensing.kind, level, laws))
+    found.data["constant"] = rows.chosen[0, rows.intercept] if level else 0.0
+
+    error_cov = sensor.error_cov
+    if sensing.learned:
+        learned.add(found, sensing)
+    else:
+        found.data |= {"predictor": sensor.predictor, "error_cov": error_cov}
+    centred = rows.chosen[:, sensing.sensed] - sensing.offset
+    if not sensor.gaussian:
+        error_cov = latent.add(found, sensor, centred)
+    if sensor.gaussian and pilot.exact:
+        # η acts on [intercept, y − offset], so move the offset out of the rows' QR factor.
+        data, size = problem.closed.evidence.data, len(rows.features)
+        first = data[:, :size, [rows.intercept] if level else []]
+        shift = first * sensing.offset / found.data["constant"] if level else 0.0
+        root = np.concatenate([first, data[:, :size, sensing.sensed] - shift], axis=-1)
+        found.data |= {"root": root, "aim": data[:, :size, size], "count": problem.count}
+        found.data["rest"] = data[:, size, size] ** 2
+    else:
+        fast.add_rows(found, problem)
+        fast.add_shapes(found, pilot)
+        if sensor.gaussian:
+            found.data["y"] = centred
+            found.free("hidden", np.zeros(len(rows)))
+    _add_coefficients(found, pilot, np.pad(error_cov, (level, 0)) * family.additive)
+    if family.scale:
+        found.data["typical_scale"] = problem.typical_scale
+        found.free("scale", pilot.free["scale"], pilot.sd["scale"])
+    if problem.reference.pooling == "partial":
+        found.free("common", np.zeros(len(problem.location.factor)), 0.5)
+        found.free("arm_spread", -0.5, 0.3)
+    return found
+
+
+def _add_coefficients(found: Target, pilot: Pilot, error_cov: Array) -> None:
+    """Find axes w on which the posterior is near N(peak, I) and μᵀCμ = Σ cost · w²."""
+    fit, prior = pilot.quadratics["location"], pilot.problem.location
+    origin = prior.mean @ np.linalg.pinv(prior.factor, rtol=0) / prior.stretch[:, None]
+    estimate = np.vecmat(fit.peak(pilot.noise), fit.rotation) + origin
+    costs, axes, guesses = [], [], []
+    for b, noise in enumerate(pilot.noise):
+        precision = (fit.rotation[b].T * (1 + (fit.strength[b] / noise) ** 2)) @ fit.rotation[b]
+        factor = prior.stretch[b] * prior.factor
+        # In ascending order, so that well-measured directions never depend on vague ones.
+        cost, axis = scipy.linalg.eigh(factor @ error_cov @ factor.T, precision)
+        cost = cost.clip(1e-18 * noise**2)
+        guesses.append(_inside(axis.T @ precision @ estimate[b], cost / noise**2))
+        costs.append(cost)
+        axes.append(axis)
+    found.data |= {"origin": origin, "axes": np.array(axes), "factor": prior.factor}
+    found.data["stretch"] = prior.stretch
+    if pilot.problem.family.additive:
+        found.data["cost"] = np.array(costs)
+    found.free("location", *np.moveaxis(guesses, 1, 0))
+
+
+def _inside(peak: Array, cost: Array) -> tuple[Array, Array]:
+    """The mean and SD of the free coordinates, once N(peak, I) is pulled into Σ cost · w² < 1."""
+
+    def excess(pull: float) -> float:
+        shrink = 1 / (1 + pull * cost)
+        return float(cost @ (shrink * (1 + shrink * peak**2)) - 0.97)
+
+    pull = 0.0 if excess(0) <= 0 else np.exp(brentq(lambda p: excess(np.exp(p)), -60, 60))
+    shrink = 1 / (1 + pull * cost)
+    spent = cost * shrink * (1 + shrink * peak**2)
+    room = np.sqrt(1 - spent.cumsum() + spent)
+    t = np.sqrt(cost) * shrink * peak / room
+    return np.arctanh(t) / np.sqrt(cost), np.sqrt(shrink) / room / (1 - t**2)
+
+
+def _declare(graph: Graph, form: Form) -> None:
+    data = graph.data
+    coefficients, scale = _declare_coefficients(graph, form)
+    mu, baseline = coefficients[:, form.level :], coefficients[:, 0] * form.level
+    if "predictor" in data:
+        slopes, hidden_var = mu @ data["predictor"], ((mu @ data["error_cov"]) * mu).sum(1)
+    else:
+        slopes, hidden_var = learned.declare(graph, form.kind, mu)
+    graph.kept |= {"coefficients": coefficients, "slopes": slopes, "hidden_var": hidden_var}
+    if "root" in data:
+        eta = pt.concatenate([coefficients[:, : form.level], slopes], axis=1)
+        squares = ((data["aim"] - block_matvec(data["root"], eta)) ** 2).sum(1) + data["rest"]
+        fast.normal_likelihood(graph, squares, scale**2 + hidden_var)
+        return
+
+    block, r = data["block"], data["r"]
+    base = (data["constant"] * baseline)[block]
+    values = Values(base, scale=1.0 if scale is None else scale[block], **fast.declare_shapes(graph))
+    noise = values.scale if form.additive else None
+    if form.kind == "discrete":
+        values = values._replace(
+            location=base[:, None] + latent.signals(graph, mu),
+            scale=pt.shape_padright(values.scale),
+        )
+        each = dist.reward(form.family, values).logp(r[:, None]) + data["log_weight"]
+        graph.add(pt.logsumexp(each, axis=1))
+        return
+    if form.laws:
+        signal = latent.declare(graph, form.laws, mu, r - base, noise)
+    else:
+        expected, sd = row_dot(data["y"], block, slopes), pt.sqrt(hidden_var.clip(1e-300, np.inf))
+        signal = expected + latent.declare_scalar(graph, sd[block], r - base - expected, noise)
+    graph.add(dist.reward(form.family, values._replace(location=base + signal)).logp(r))
+
+
+def _declare_coefficients(graph: Graph, form: Form) -> tuple[Tensor, Tensor]:
+    data, w, scale = graph.data, graph.free["location"], None
+    if form.additive:
+        # Each direction takes the share t² of the variance that the earlier ones have left.
+        total = fast.positive(graph, "scale")
+        rate = pt.sqrt(data["cost"]) / total[:, None]
+        size = pt.abs(rate * w)
+        log_left = 2 * (np.log(2) - size - pt.softplus(-2 * size))  # log(1 − t²)
+        log_room = (log_left.cumsum(1) - log_left) / 2
+        w = pt.exp(log_room) * pt.tanh(rate * w) / rate
+        scale = total * pt.exp(log_left.sum(1) / 2)
+        graph.add(log_room + log_left / 2)
+        graph.prior("scale", dist.share_prior(data["typical_scale"]), scale)
+    elif "scale" in graph.free:
+        scale = fast.positive(graph, "scale")
+        graph.prior("scale", dist.scale_prior(data["typical_scale"]), scale)
+    if scale is not None:
+        graph.kept["scale"] = scale
+    whitened = block_matvec(data["axes"], w)
+    z = whitened - data["origin"]
+    if "arm_spread" in graph.free:
+        graph.kept["arm_spread"] = spread = fast.positive(graph, "arm_spread")
+        graph.prior("arm_spread", dist.ARM_SPREAD, spread)
+        # Given the arms, the common mean is normal with this precision.
+        precision = 1 + z.shape[0] / spread**2
+        common = z.sum(0) / spread**2 / precision + graph.free["common"] / pt.sqrt(precision)
+        graph.prior("common", dist.STANDARD, common)
+        graph.add(-z.size * pt.log(spread) - z.shape[1] * pt.log(precision) / 2)
+        z = (z - common) / spread
+    graph.prior("location", dist.STANDARD, z)
+    return data["stretch"][:, None] * (whitened @ data["factor"]), scale

@@ -1,0 +1,168 @@
+"""Fit a model by MCMC, and label the draws for ArviZ."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from bayesbandit import runtime, validate
+from bayesbandit.logs.schema import Rows, repack, unpack
+from bayesbandit.offline import fast, fast_sensor, sampler
+from bayesbandit.offline.health import health
+from bayesbandit.offline.model import noise_terms, scale_name, second_name
+from bayesbandit.offline.pilot import Pilot
+from bayesbandit.offline.pointwise import attach_pointwise
+from bayesbandit.offline.problem import Problem
+from bayesbandit.offline.reference import AnySensor, Reference
+from bayesbandit.records import to_json, to_record
+from bayesbandit.validate import Array
+from bayesbandit.version import __version__
+
+# Draws a chain, warm-up steps and target acceptance rate. An unhealthy fit moves on to the next.
+ATTEMPTS = ((1000, 250, 0.8), (2500, 600, 0.95))
+
+
+def fit(
+    log: xr.Dataset,
+    sensor: AnySensor | None = None,
+    seed: int | None = None,
+    *,
+    draws: int | None = None,
+    chains: int = 4,
+    progress: bool = True,
+    **options: Any,
+) -> xr.DataTree:
+    """Sample the posterior of `build_model(log, sensor, **options)` with NUTS.
+
+    Parameters
+    ----------
+    draws
+        Draws for each chain. By default 1,000, and a longer, more careful run if that is unhealthy.
+    **options
+        The options of `Reference`, such as `family` and `pooling`.
+
+    Returns
+    -------
+    xr.DataTree
+        `posterior` has the identified quantities: `eta` (chain, draw, arm, feature), the family's
+        parameters, and `mu` where the sensor identifies it. `auxiliary` has the rest.
+        `log_likelihood` and `posterior_predictive` are computed when read, for the rounds read.
+        The attributes `rhat`, `ess` and `divergences` give the fit's health; a warning says when
+        that is poor.
+    """
+    with runtime.serial_blas():
+        problem = Problem(unpack(log), Reference(sensor=sensor, **options))
+        tree = run(Pilot(problem), validate.seed(seed), draws, chains, progress)
+    if problems := tree.attrs["problems"]:
+        warnings.warn(f"do not rely on this fit: {problems}", stacklevel=2)
+    return tree
+
+
+def run(pilot: Pilot, seed: int, draws: int | None, chains: int, progress: bool) -> xr.DataTree:
+    """Sample the pilot's problem."""
+    problem, chains = pilot.problem, validate.whole("chains", chains)
+    attempts = ATTEMPTS if draws is None else [(validate.whole("draws", draws, 4), *ATTEMPTS[0][1:])]
+    target = (fast_sensor if problem.sensing else fast).target(pilot)
+    for count, tune, accept in attempts:
+        kept, stats = sampler.sample(target, seed % 2**63, count, chains, tune, accept, progress)
+        groups = _label(pilot, kept)
+        checked = health(groups["posterior"], stats)
+        if not checked.problems:
+            break
+    attrs = {"reference": to_json(to_record(problem.reference))}
+    if problem.sensing:
+        attrs["mu"] = problem.sensing.mu_note or "μ is identified"
+    tree = _tree(groups | {"sample_stats": stats}, problem.log, checked, seed, attrs)
+    tree["observed_data"] = xr.Dataset({"r": ("time", problem.r)}, {"time": problem.rows.time})
+    return attach_pointwise(tree, problem)
+
+
+def run_own(
+    model: pm.Model, rows: Rows, seed: int, draws: int | None, chains: int, progress: bool
+) -> xr.DataTree:
+    """Sample a user's model, as it is. It must have `eta`, and may have `expected_reward`."""
+    if "eta" not in model.named_vars:
+        raise ValueError("a model of your own needs a variable 'eta' with dims (arm, feature)")
+    tree = pm.sample(
+        draws or ATTEMPTS[0][0], chains=chains, model=model, nuts_sampler="nutpie",
+        cores=min(chains, runtime.cores()), random_seed=seed, progressbar=progress, quiet=not progress,
+    )  # fmt: skip
+    if tree["posterior"].sizes["draw"] < (draws or ATTEMPTS[0][0]):
+        raise KeyboardInterrupt  # PyMC answers Ctrl-C with the draws so far.
+    return tree
+
+
+def _tree(
+    groups: dict[str, xr.Dataset], rows: Rows, checked: Any, seed: int, attrs: dict[str, Any]
+) -> xr.DataTree:
+    tree = xr.DataTree.from_dict(groups | {"constant_data": repack(rows)})
+    tree.attrs = attrs | checked._asdict() | {"problems": "; ".join(checked.problems)}
+    tree.attrs |= {"seed": validate.storable(seed), "version": __version__}
+    return tree
+
+
+def _label(pilot: Pilot, kept: dict[str, Array]) -> dict[str, xr.Dataset]:
+    problem = pilot.problem
+    rows, size = problem.rows, len(problem.rows.features)
+    coords: dict[str, Any] = dict(rows.coords)
+    identified: dict[str, tuple[tuple[str, ...], Array]] = {}
+    auxiliary: dict[str, tuple[tuple[str, ...], Array]] = {}
+    if problem.sensing:
+        identified, auxiliary = _label_sensor(problem, kept)
+        coords["sensed"] = rows.features[problem.sensing.sensed]
+    else:
+        coefficients = pilot.quadratics["location"].coefficients(kept["location"])
+        identified["eta"] = ("arm", "feature"), coefficients[..., :size]
+        if coefficients.shape[-1] > size:
+            identified["extra"] = ("arm", "term"), coefficients[..., size:]
+    if problem.second:
+        name, dim = second_name(problem)
+        identified[name] = ("arm", dim), pilot.quadratics["second"].coefficients(kept["second"])
+        coords["noise_term"] = noise_terms(problem)
+    if scale := scale_name(problem):
+        (auxiliary if scale == "reward_sd" else identified)[scale] = ("arm",), kept["scale"]
+    identified |= {name: ((), kept[name]) for name in ("nu", "skew", "arm_spread") if name in kept}
+
+    first = "mu" if problem.sensing else "eta"
+    names = {"location": first, "scale": scale, "second": second_name(problem)[0]}
+    priors = {k.split("/")[1]: v for k, v in kept.items() if k.startswith("log_prior/")}
+    groups = {
+        "posterior": identified,
+        "auxiliary": auxiliary,
+        "log_prior": {names.get(name) or name: ((), value) for name, value in priors.items()},
+    }
+    return {name: _dataset(group, coords) for name, group in groups.items() if group}
+
+
+def _label_sensor(problem: Problem, kept: dict[str, Array]) -> tuple[dict[str, Any], dict[str, Any]]:
+    sensing, rows = problem.sensing, problem.rows
+    assert sensing
+    eta, level = kept["slopes"], int(rows.intercept >= 0)
+    if level:
+        shift = eta @ sensing.offset / rows.chosen[0, rows.intercept]
+        eta = np.insert(eta, rows.intercept, kept["coefficients"][..., 0] - shift, axis=-1)
+    hidden_var = kept["hidden_var"].clip(0)
+    identified: dict[str, Any] = {"eta": (("arm", "feature"), eta)}
+    auxiliary: dict[str, Any] = {"hidden_sd": (("arm",), np.sqrt(hidden_var))}
+    if problem.reference.family == "normal":
+        identified["residual_sd"] = ("arm",), np.sqrt(kept["scale"] ** 2 + hidden_var)
+    mu = ("arm", "context"), kept["coefficients"][..., level:]
+    (auxiliary if sensing.mu_note else identified)["mu"] = mu
+    if "sensor_sd" in kept:
+        identified["sensor_sd"] = ("sensed",), kept["sensor_sd"]
+    if "A" in kept:
+        auxiliary["A"] = ("sensed", "context"), kept["A"]
+    return identified, auxiliary
+
+
+def _dataset(variables: dict[str, tuple[tuple[str, ...], Array]], coords: Any) -> xr.Dataset:
+    """Label draws, repeating a shared parameter for each arm."""
+    arrays = {}
+    for name, (dims, values) in variables.items():
+        if dims[:1] == ("arm",):
+            values = np.repeat(values, len(coords["arm"]) // values.shape[2], axis=2)
+        arrays[name] = ("chain", "draw", *dims), values
+    found = xr.Dataset(arrays)
+    return found.assign_coords({d: coords.get(d, np.arange(n)) for d, n in found.sizes.items()})

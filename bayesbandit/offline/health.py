@@ -1,0 +1,41 @@
+"""Whether a set of MCMC draws can be believed. nutpie itself runs no such checks."""
+
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from arviz_stats.base import array_stats
+
+# The limits of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), for four chains.
+MAX_RHAT, MIN_ESS = 1.01, 400.0
+
+
+class Health(NamedTuple):
+    """The worst R-hat and bulk ESS over the identified quantities, and the divergences."""
+
+    rhat: float
+    ess: float
+    divergences: int
+
+    @property
+    def problems(self) -> list[str]:
+        """Each failed check, in words. NaN fails."""
+        checks = {
+            f"R-hat is {self.rhat:.3f}, above {MAX_RHAT}": self.rhat <= MAX_RHAT,
+            f"the bulk ESS is {self.ess:.0f}, below {MIN_ESS:.0f}": self.ess >= MIN_ESS,
+            f"{self.divergences} transitions diverged": self.divergences == 0,
+        }
+        return [text for text, passed in checks.items() if not passed]
+
+
+def health(posterior: xr.Dataset, sample_stats: xr.Dataset) -> Health:
+    """Check every variable of `posterior`, but for entries that the model holds constant."""
+    shape = posterior.sizes["chain"], posterior.sizes["draw"], -1
+    arrays = (v.transpose("chain", "draw", ...).values.reshape(shape) for v in posterior.values())
+    draws = np.moveaxis(np.concatenate(list(arrays), axis=-1), -1, 0)
+    draws = np.ascontiguousarray(draws[np.ptp(draws, axis=(1, 2)) != 0])
+    divergences = int(sample_stats["diverging"].sum()) if "diverging" in sample_stats else 0
+    if not len(draws) or min(shape[:2]) < 2:
+        return Health(np.nan, np.nan, divergences)
+    rhat, ess = array_stats.rhat(draws), array_stats.ess(draws)
+    return Health(float(rhat.max()), float(ess.min()), divergences)

@@ -1,0 +1,174 @@
+"""A reference model set against one log: its design matrices, and its priors in the data's units.
+
+The plain model and the fast forms both read their numbers from here.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from bayesbandit.logs.schema import Rows
+from bayesbandit.offline.families import BY_NAME, Hurdle
+from bayesbandit.offline.reference import Reference
+from bayesbandit.offline.sensing import sensing
+from bayesbandit.offline.terms import Terms
+from bayesbandit.online.posterior import Solution, solve
+from bayesbandit.online.prior import FixedPrior, Prior
+from bayesbandit.validate import Array
+
+MAX_COEFFICIENTS = 20_000
+LINK_UNIT = 1.5  # stands in for the reward's SD in the prior, on the logit and log scales
+NOISE_SLOPE_SD = 0.5  # in log noise SD for one SD of a feature
+TYPICAL_SPREAD = 0.7  # the prior median of a coefficient of variation
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """A linear predictor. In block b its coefficients are mean[b] + stretch[b] · z @ factor,
+    for standard normal z."""
+
+    design: Array  # (round, term)
+    mean: Array  # (block, term)
+    factor: Array  # (term, term)
+    stretch: Array  # (block,)
+
+
+class Problem:
+    """One log under one `Reference`."""
+
+    def __init__(self, log: Rows, reference: Reference) -> None:
+        self.log, self.reference, self.family = log, reference, BY_NAME[reference.family]
+        self.round = np.arange(len(log))  # each modelled row's position in the log
+        if reference.trim:
+            self.round = self.round[~self.terms.outlying(log.chosen)]
+        self.rows = rows = log.take(self.round) if reference.trim else log
+        if reference.change_at and reference.change_at >= len(log):
+            raise ValueError(f"change_at is past the log's {len(log):,} rounds")
+        self.r, self.low, self.step = self.family.encode(rows.reward)
+        self.prior = reference.prior
+        if reference.pooling:
+            self.prior = replace(self.prior, shared=reference.pooling == "shared")
+        self.blocks = self.prior.blocks(len(rows.arms), rows.shared)
+        if self.blocks * len(rows.features) > MAX_COEFFICIENTS:
+            raise ValueError(
+                f"{self.blocks * len(rows.features):,} coefficients are more than "
+                f"the limit for MCMC, {MAX_COEFFICIENTS:,}"
+            )
+        self.block = np.minimum(rows.action, self.blocks - 1)
+        self.count = np.bincount(self.block, minlength=self.blocks).astype(float)
+        self.sensing = None if reference.sensor is None else sensing(reference.sensor, rows)
+        self.fixed = isinstance(self.prior, FixedPrior)
+
+    @cached_property
+    def terms(self) -> Terms:
+        """The maker of extra columns."""
+        return Terms(self.log)
+
+    @cached_property
+    def closed(self) -> Solution:
+        """The closed form whose prior and scales this model borrows."""
+        prior = Prior(shared=self.blocks == 1) if self.sensing else self.prior
+        return solve(self.rows, prior)
+
+    @cached_property
+    def unit(self) -> float:
+        """The size of a large effect on the linear predictor."""
+        if not self.family.additive:
+            return LINK_UNIT
+        return self.prior.noise_sd if isinstance(self.prior, FixedPrior) else self.closed.spread[-1]
+
+    @cached_property
+    def typical_scale(self) -> Array:
+        """(block,): the prior median of the family's scale. With a sensor: σ's prior scale."""
+        if not self.family.additive:
+            return np.full(self.blocks, TYPICAL_SPREAD)
+        if self.fixed or self.sensing:
+            return np.full(self.blocks, self.unit)
+        return np.sqrt(self.closed.belief.var).clip(max=self.unit)
+
+    @cached_property
+    def location(self) -> Predictor:
+        """The main predictor: of η and any extra terms, or with a sensor of the intercept and μ."""
+        rows = self.rows
+        mean, factor, stretch = self._context_prior() if self.sensing else self._feature_prior()
+        if self.reference.pooling == "partial":
+            stretch = np.full(self.blocks, stretch.max())
+        design = self.design(rows.chosen, self.round)
+        bends = design.shape[1] - len(factor) * (2 if self.reference.change_at else 1)
+        extra = [np.eye(bends) * self.unit / np.sqrt(max(bends, 1))]
+        extra += [factor] if self.reference.change_at else []
+        mean = np.pad(mean, ((0, 0), (0, design.shape[1] - len(factor))))
+        return Predictor(design, mean, block_diag(factor, *extra), stretch)
+
+    @cached_property
+    def second(self) -> Predictor | None:
+        """The predictor of a hurdle's log amount, or of the log noise SD."""
+        design, ones = self.second_design(self.rows.chosen), np.ones(self.blocks)
+        if design is None:
+            return None
+        if isinstance(self.family, Hurdle):
+            amounts = np.log(self.r[self.r > 0])
+            mean, factor, _ = self._feature_prior(amounts.mean() if len(amounts) else 0.0)
+            return Predictor(design, mean, factor, ones)
+        size = design.shape[1]
+        return Predictor(design, np.zeros((self.blocks, size)), NOISE_SLOPE_SD * np.eye(size), ones)
+
+    def design(self, y: Array, rounds: Array) -> Array:
+        """The main predictor's columns for observations `y` at the given positions in the log."""
+        reference, intercept = self.reference, self.rows.intercept
+        if self.sensing:
+            level = y[:, [intercept] if intercept >= 0 else []]
+            return np.hstack([level, self.sensing.expected_context(y)])
+        columns = [y]
+        if reference.bends:
+            columns.append(np.hstack([y, self._bends(y)]) @ self._straightening)
+        if reference.change_at:
+            columns.append(y * (rounds < reference.change_at)[:, None])
+        return np.hstack(columns) if len(columns) > 1 else y
+
+    def second_design(self, y: Array) -> Array | None:
+        """The second predictor's columns, if there is one."""
+        if self.reference.noise_by:
+            return np.hstack(self.terms.noise(y, self.reference.noise_by))
+        return y if isinstance(self.family, Hurdle) else None
+
+    def _bends(self, y: Array) -> Array:
+        return np.hstack(self.terms.bends(y, self.reference.curved, self.reference.bumps))
+
+    @cached_property
+    def _straightening(self) -> Array:
+        """Maps [y, bends] to bends of unit size with their linear part removed, so that η stays
+        close to the best linear fit."""
+        y = self.terms.sample[~self.terms.outlying(self.terms.sample)]
+        bends, scale = self._bends(y), np.linalg.norm(y, axis=0).clip(1e-300)
+        linear = np.linalg.lstsq(y / scale, bends, rcond=1e-10)[0] / scale[:, None]
+        size = np.sqrt(((bends - y @ linear) ** 2).mean(0))
+        return np.vstack([-linear, np.eye(len(size))]) / np.where(size > 1e-6, size, np.inf)
+
+    def _feature_prior(self, typical: float | None = None) -> tuple[Array, Array, Array]:
+        start, intercept = self.closed.start, self.rows.intercept
+        if self.fixed or self.family.additive:
+            return start.mean, start.factor, start.stretch
+        mean = np.zeros_like(start.mean)
+        if intercept >= 0:
+            typical = self.family.typical(self.r) if typical is None else typical
+            mean[:, intercept] = typical / self.rows.chosen[0, intercept]
+        return mean, start.factor * self.unit / self.closed.spread[-1], np.ones(self.blocks)
+
+    def _context_prior(self) -> tuple[Array, Array, Array]:
+        assert self.sensing
+        sensor, intercept = self.sensing.estimate, self.rows.intercept
+        size = sensor.context_dim + (intercept >= 0)
+        if self.fixed:
+            start = self.prior.start(self.blocks, size, -1)
+            return start.mean, start.factor, start.stretch
+        mean, factor, stretch = self._feature_prior()
+        if self.sensing.kind in ("errors", "saturated"):  # x is in the features' own units
+            slopes = np.diag(np.diag(factor)[self.sensing.sensed])
+        else:  # As in Prior(sensor=...).
+            slopes = np.linalg.pinv(sensor.context_root) * self.unit / np.sqrt(sensor.context_dim)
+        level = [intercept] if intercept >= 0 else []
+        mean = np.hstack([mean[:, level], np.zeros((self.blocks, sensor.context_dim))])
+        return mean, block_diag(factor[np.ix_(level, level)], slopes), stretch

@@ -1,0 +1,130 @@
+"""The description of a model, apart from any data."""
+
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any
+
+from bayesbandit import validate
+from bayesbandit.online.prior import Prior, check_prior
+from bayesbandit.records import recordable, settle
+from bayesbandit.world.sensor import Sensor
+from bayesbandit.world.uncertain import MeasurementError, UnknownSensor
+
+FAMILIES = {
+    "normal": "normal noise",
+    "conjugate": "the closed form's own model",
+    "student_t": "Student-t noise",
+    "skew_t": "skewed Student-t noise",
+    "bernoulli": "logistic regression",
+    "negative_binomial": "negative binomial counts",
+    "hurdle_lognormal": "zero or a log-normal amount",
+    "hurdle_gamma": "zero or a gamma amount",
+}
+ADDITIVE = ("normal", "student_t", "skew_t")
+
+type AnySensor = Sensor | MeasurementError | UnknownSensor
+
+
+@recordable
+@dataclass(frozen=True, eq=False, repr=False)
+class Reference:
+    """A model of the rewards. `build_model` and `fit` take the same options as keywords.
+
+    Parameters
+    ----------
+    family
+        "normal", "student_t" or "skew_t" noise around the mean; "bernoulli" (logit link);
+        "negative_binomial" (log link); "hurdle_lognormal" or "hurdle_gamma" for rewards that are
+        zero or positive; or "conjugate", the very model that the closed form solves.
+    sensor
+        A `Sensor`, `MeasurementError` or `UnknownSensor`: the reward then depends on the hidden x.
+        With None it depends on y.
+    prior
+        The prior of the coefficients, on the scale of the link. With a sensor, a `Prior.fixed` is
+        about μ. The noise is always learned, starting from the prior's `noise_sd`.
+    pooling
+        "none", "partial" or "shared". By default the prior or the log says.
+    noise_by
+        Features with which the noise SD varies.
+    curved
+        Features whose effect may bend, and pairs of features whose product has an effect.
+    bumps
+        A number of local terms, centred on clusters of y, for a mean of any smooth shape.
+    change_at
+        The coefficients jump after this many rounds. `eta` is their value after the jump.
+    trim
+        Whether to leave out rounds in which a feature is far outside its usual range.
+    """
+
+    family: str = "normal"
+    _: KW_ONLY
+    sensor: AnySensor | None = None
+    prior: Prior = field(default_factory=Prior)
+    pooling: str | None = None
+    noise_by: Any = ()
+    curved: Any = ()
+    bumps: int = 0
+    change_at: int | None = None
+    trim: bool = False
+
+    def __post_init__(self) -> None:
+        validate.one_of("family", self.family, FAMILIES)
+        if not isinstance(self.sensor, Sensor | MeasurementError | UnknownSensor | None):
+            raise TypeError(
+                "sensor must be a Sensor, a MeasurementError or an UnknownSensor, "
+                f"not {type(self.sensor).__name__}"
+            )
+        if self.pooling is not None:
+            validate.one_of("pooling", self.pooling, ("none", "partial", "shared"))
+        if self.change_at is not None:
+            settle(self, change_at=validate.whole("change_at", self.change_at))
+        settle(
+            self,
+            prior=check_prior(self.prior),
+            noise_by=_terms(self.noise_by),
+            curved=_terms(self.curved),
+            bumps=validate.whole("bumps", self.bumps, 0),
+        )
+        if self.noise_by and self.family not in ADDITIVE:
+            raise ValueError(f"noise_by needs one of the families {validate.listing(ADDITIVE)}")
+        extended = self.noise_by or self.bends or self.change_at
+        if self.family == "conjugate" and (extended or self.pooling == "partial"):
+            raise ValueError("the conjugate model has no extra terms and no partial pooling")
+        if self.sensor and (extended or self.family.startswith(("hurdle", "conjugate"))):
+            raise ValueError(
+                "this model is one of the reward given y, so it takes no sensor; "
+                "a known one can still shape its prior, as prior=Prior(sensor=...)"
+            )
+
+    @property
+    def bends(self) -> bool:
+        """Whether the mean has terms that are not linear in y."""
+        return bool(self.curved or self.bumps)
+
+    def __repr__(self) -> str:
+        given = {f.name: getattr(self, f.name) for f in fields(self)[1:]}
+        shown = [f"{k}={v!r}" for k, v in given.items() if v and repr(v) != "Prior()"]
+        return f"Reference({', '.join([repr(self.family), *shown])})"
+
+    def __str__(self) -> str:
+        bent = [" × ".join(map(str, t)) if isinstance(t, tuple) else t for t in self.curved]
+        parts = [
+            FAMILIES[self.family],
+            isinstance(self.sensor, Sensor) and "the known sensor",
+            isinstance(self.sensor, MeasurementError) and "the known measurement errors",
+            isinstance(self.sensor, UnknownSensor) and "a learned sensor",
+            self.pooling == "partial" and "partial pooling",
+            self.noise_by and f"noise that varies with {validate.listing(self.noise_by, 3)}",
+            bent and f"a mean that bends with {validate.listing(bent, 3)}",
+            self.bumps and f"{self.bumps} local terms",
+            self.change_at and f"a change after round {self.change_at:,}",
+            self.trim and "outlying rows left out",
+        ]
+        return "; ".join(str(part) for part in parts if part)
+
+
+def _terms(terms: Any) -> tuple[Any, ...]:
+    terms = [terms] if isinstance(terms, str) else terms
+    return tuple(
+        tuple(map(validate.plain, t)) if isinstance(t, list | tuple) else validate.plain(t)
+        for t in terms
+    )

@@ -1,0 +1,173 @@
+"""Compile a log density once for all shapes, and sample it with nutpie.
+
+`nutpie.compile_pymc_model` fixes the shapes and cannot cache its wrapper, so each new log would
+cost seconds. Here the data are arguments of a PyTensor function, which PyTensor caches on disk.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+import nutpie
+import pytensor
+import pytensor.tensor as pt
+import xarray as xr
+from nutpie.compiled_pyfunc import from_pyfunc
+from pymc.logprob.utils import local_remove_check_parameter  # noqa: F401  Registers the rewrite.
+from pytensor.graph import rewrite_graph
+
+from bayesbandit import runtime
+from bayesbandit.offline.distributions import Distribution, Tensor
+from bayesbandit.validate import Array
+
+# Below this cost of a gradient, chains gain less from a second core than they lose to the GIL.
+PARALLEL_SECONDS = 25e-6
+_COMPILING = threading.Lock()  # PyTensor's graph rewriting is not thread-safe.
+
+
+@dataclass
+class Graph:
+    """A log density being put together from symbolic `data` and `free` parameters."""
+
+    data: dict[str, Tensor]
+    free: dict[str, Tensor]
+    terms: list[Tensor] = field(default_factory=list)
+    kept: dict[str, Tensor] = field(default_factory=dict)
+
+    def add(self, logp: Tensor) -> None:
+        """Add a log likelihood or a log Jacobian."""
+        self.terms.append(pt.sum(logp))
+
+    def prior(self, name: str, distribution: Distribution, value: Tensor) -> None:
+        """Add a log prior, and keep it for the analysis of prior sensitivity."""
+        self.kept[f"log_prior/{name}"] = logp = distribution.logp(value).sum()
+        self.add(logp)
+
+
+@dataclass
+class Target:
+    """What to sample. `declare(graph, form)` may depend on `form`, but on no shape or value."""
+
+    declare: Callable[[Graph, Any], None]
+    form: Hashable
+    data: dict[str, Any] = field(default_factory=dict)
+    guess: dict[str, tuple[Array, Array]] = field(default_factory=dict)
+
+    def free(self, name: str, centre: Any, sd: Any = 1.0) -> None:
+        """Add a parameter, with a rough posterior mean and SD."""
+        centre = np.array(centre, float, order="C")
+        self.guess[name] = centre, np.broadcast_to(sd, centre.shape).copy()
+
+    @property
+    def size(self) -> int:
+        """The number of dimensions."""
+        return sum(centre.size for centre, _ in self.guess.values())
+
+    def function(self) -> tuple[Callable[[Array], tuple[Array, ...]], list[str]]:
+        """The map from a point to (logp, gradient, *kept), and the names of what is kept."""
+        data = {name: np.array(value, order="C") for name, value in self.data.items()}
+        kinds = tuple((name, value.dtype.name, value.ndim) for name, value in data.items())
+        ranks = tuple((name, centre.ndim) for name, (centre, _) in self.guess.items())
+        arguments = [*data.values(), *(array for pair in self.guess.values() for array in pair)]
+        with _COMPILING:
+            compiled, names = _compile(self.declare, self.form, kinds, ranks)
+            compiled(np.zeros(self.size), *arguments)
+        return lambda point: compiled(point, *arguments), names
+
+
+@cache
+def _compile(
+    declare: Callable[[Graph, Any], None],
+    form: Hashable,
+    kinds: tuple[tuple[str, str, int], ...],
+    ranks: tuple[tuple[str, int], ...],
+) -> tuple[Callable[..., tuple[Array, ...]], list[str]]:
+    data = {name: pt.tensor(name, dtype=dtype, shape=(None,) * n) for name, dtype, n in kinds}
+    free = {name: pt.tensor(name, shape=(None,) * n) for name, n in ranks}
+    graph = Graph(data, free)
+    declare(graph, form)
+    logp, *kept = rewrite_graph(
+        [pt.add(*graph.terms), *graph.kept.values()],
+        include=("canonicalize", "stabilize", "local_remove_check_parameter"),
+    )
+    point, first = pt.dvector("point"), 0
+    guesses, values, gradient = [], {}, []
+    for variable, slope in zip(free.values(), pt.grad(logp, list(free.values())), strict=True):
+        centre, sd = variable.type(), variable.type()
+        values[variable] = centre + sd * point[first : first + centre.size].reshape(centre.shape)
+        gradient.append((slope * sd).ravel())
+        guesses += [centre, sd]
+        first += centre.size
+    function = pytensor.function(
+        [point, *data.values(), *guesses],
+        [logp, pt.concatenate(gradient), *kept],
+        givens=values,
+        mode=pytensor.compile.get_mode("NUMBA").including("local_remove_check_parameter"),
+        on_unused_input="ignore",
+    )
+    compiled = function.vm.jit_fn
+    compiled.targetoptions.update(nogil=True, error_model="numpy")  # Numba has not run yet.
+    return compiled, list(graph.kept)
+
+
+def compilations() -> int:
+    """How many models this process has compiled, or loaded from PyTensor's cache."""
+    return _compile.cache_info().misses
+
+
+def sample(
+    target: Target, seed: int, draws: int, chains: int, tune: int, accept: float, progress: bool
+) -> tuple[dict[str, Array], xr.Dataset]:
+    """The kept values, each (chain, draw, ...), and the sampler's statistics."""
+    evaluate, names = target.function()
+    shapes = [np.shape(value) for value in evaluate(np.zeros(target.size))[2:]]
+    costs = []
+    for _ in range(3):
+        began = time.perf_counter()
+        evaluate(np.zeros(target.size))
+        costs.append(time.perf_counter() - began)
+    ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
+
+    def density(point: Array) -> tuple[float, Array]:
+        result = evaluate(point)
+        return float(result[0]), result[1]
+
+    def keep(point: Array) -> dict[str, Array]:
+        return {"kept": np.concatenate(evaluate(point)[2:], axis=None)}
+
+    model = from_pyfunc(
+        target.size,
+        lambda: density,
+        lambda *seeds: keep,
+        [np.dtype(float)],
+        [(int(ends[-1]),)],
+        ["kept"],
+        make_initial_point_fn=lambda seed: np.random.default_rng(seed).normal(size=target.size),
+    )
+    with runtime.progress_bar(chains * (tune + draws), "sampling", " draws", progress) as bar:
+        # `nutpie.sample` would answer Ctrl-C with a partial trace; waiting here lets it through.
+        running = nutpie.sample(
+            model,
+            draws=draws,
+            tune=tune,
+            chains=chains,
+            cores=min(chains, runtime.cores()) if min(costs) > PARALLEL_SECONDS else 1,
+            seed=seed,
+            target_accept=accept,
+            save_warmup=False,
+            progress_bar=False,
+            progress_callback=lambda all: bar.update(sum(c.finished_draws for c in all) - bar.n),
+            blocking=False,
+        )
+        try:
+            trace = running.wait()
+        except KeyboardInterrupt:
+            running.cancel()
+            raise
+    flat = np.split(trace.posterior["kept"].values, ends[:-1], axis=-1)
+    kept = {n: v.reshape(chains, draws, *s) for n, v, s in zip(names, flat, shapes, strict=True)}
+    return kept, trace.sample_stats.to_dataset()

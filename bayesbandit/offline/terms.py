@@ -1,0 +1,81 @@
+"""Columns made from the features: bends, products, local terms, and what the noise varies with."""
+
+import warnings
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy.cluster.vq import kmeans2
+from scipy.spatial.distance import cdist
+from scipy.special import softmax
+
+from bayesbandit import validate
+from bayesbandit.logs.schema import Rows
+from bayesbandit.robust import CLIP_QUANTILE, spreads
+from bayesbandit.validate import Array
+
+SAMPLE = 5_000  # rounds from which centres, knots and clusters are read
+# The 95th percentile of the distance from the centre is 2 SDs for a normal feature. So these terms
+# level off at 4 SDs, and an outlier lies past 10.
+CLIP, OUTLYING = 2.0, 5.0
+
+
+class Terms:
+    """Builds the columns for any observations, on scales read from one log."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.labels = rows.features.tolist()
+        self.sample = rows.chosen[rows.spaced(SAMPLE)]
+        self.centre, spread, _ = spreads(self.sample, True)
+        self.varying = [label for label, s in zip(self.labels, spread, strict=True) if s > 0]
+        self.spread = np.where(spread > 0, spread, np.inf)
+        distances = np.abs(self.sample - self.centre).T
+        self.range = np.array(
+            [np.quantile(d[d > 0], CLIP_QUANTILE, method="lower") if d.any() else np.inf
+             for d in distances]
+        )  # fmt: skip
+        self.knots = np.quantile(self.standard(self.sample), [0.2, 0.5, 0.8], axis=0)
+        self.clusters = cache(self._clusters)
+
+    def position(self, label: Any) -> int:
+        """Where a feature stands."""
+        if label not in self.labels:
+            known = validate.listing(self.labels)
+            raise ValueError(f"{label!r} is not a feature of the log, which has {known}")
+        return self.labels.index(label)
+
+    def standard(self, y: Array) -> Array:
+        """The features, clipped, in robust SDs from their centres."""
+        return np.clip(y - self.centre, -CLIP * self.range, CLIP * self.range) / self.spread
+
+    def outlying(self, y: Array) -> Array:
+        """Whether each row has a feature far outside its usual range."""
+        return (np.abs(y - self.centre) > OUTLYING * self.range).any(1)
+
+    def bends(self, y: Array, curved: Sequence[Any], bumps: int) -> list[Array]:
+        """A group of columns for each entry of `curved`, and then one group for the bumps."""
+        z, groups = self.standard(y), []
+        for term in curved:
+            if isinstance(term, tuple):
+                groups.append(z[:, list(map(self.position, term))].prod(1, keepdims=True))
+            else:
+                j = self.position(term)
+                groups.append(np.maximum(z[:, [j]] - self.knots[:, j], 0))
+        if bumps:
+            centres, width = self.clusters(bumps)
+            groups.append(softmax(-cdist(z, centres, "sqeuclidean") / width, axis=1))
+        return groups
+
+    def noise(self, y: Array, features: Sequence[Any]) -> list[Array]:
+        """For each feature, its standard value and that value's size, both roughly centred."""
+        z = self.standard(y)
+        columns = (z[:, self.position(label)] for label in features)
+        return [np.column_stack([column, np.abs(column) - 0.8]) for column in columns]
+
+    def _clusters(self, count: int) -> tuple[Array, float]:
+        z = self.standard(self.sample)
+        count = min(count, len(np.unique(z, axis=0)))
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # an empty cluster
+            centres, member = kmeans2(z, count, minit="++", rng=0)
+        return centres, max(((z - centres[member]) ** 2).sum(1).mean() * 2, 1e-3)
