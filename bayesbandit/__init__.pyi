@@ -18,3 +18,5 @@ from .offline.pointwise import loo as loo
 from .offline.reference import Reference as Reference
 from .world.uncertain import MeasurementError as MeasurementError
 from .world.uncertain import UnknownSensor as UnknownSensor
+from .checks.compare import compare as compare
+from .checks.comparison import Comparison as Comparison

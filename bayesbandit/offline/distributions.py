@@ -15,8 +15,6 @@ from bayesbandit.world.laws import Law
 
 type Tensor = Any
 
-SCALE_LOG_SD = 0.75
-
 
 class Distribution(NamedTuple):
     """A PyMC distribution that has no name yet."""
@@ -44,9 +42,10 @@ ARM_SPREAD = Distribution(pm.HalfNormal, {"sigma": 1.0})
 STANDARD = Distribution(pm.Normal, {"mu": 0.0, "sigma": 1.0})
 
 
-def scale_prior(typical: Tensor) -> Distribution:
-    """For a scale that the data identify: within a factor of 4 or so of `typical`."""
-    return Distribution(pm.LogNormal, {"mu": pt.log(typical), "sigma": SCALE_LOG_SD})
+def scale_prior(typical: Tensor, additive: bool) -> Distribution:
+    """For a scale that the data identify. A noise SD gets the closed form's own uncertainty, and a
+    dispersion, which the data have not yet been asked about, gets more."""
+    return Distribution(pm.LogNormal, {"mu": pt.log(typical), "sigma": 0.5 if additive else 1.0})
 
 
 def share_prior(largest: Tensor) -> Distribution:

@@ -131,7 +131,7 @@ def _declare_scale(graph: Graph, form: Form) -> Tensor:
     data, scale = graph.data, None
     if "typical_scale" in data:
         scale = positive(graph, "scale")
-        graph.prior("scale", dist.scale_prior(data["typical_scale"]), scale)
+        graph.prior("scale", dist.scale_prior(data["typical_scale"], form.additive), scale)
     elif "noise_dof" in data:
         scale = positive(graph, "scale")
         graph.prior("scale", dist.conjugate_prior(data["noise_dof"], data["noise_var"]), scale**2)

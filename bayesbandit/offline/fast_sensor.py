@@ -161,7 +161,7 @@ def _declare_coefficients(graph: Graph, form: Form) -> tuple[Tensor, Tensor]:
         graph.prior("scale", dist.share_prior(data["typical_scale"]), scale)
     elif "scale" in graph.free:
         scale = fast.positive(graph, "scale")
-        graph.prior("scale", dist.scale_prior(data["typical_scale"]), scale)
+        graph.prior("scale", dist.scale_prior(data["typical_scale"], form.additive), scale)
     if scale is not None:
         graph.kept["scale"] = scale
     whitened = block_matvec(data["axes"], w)

@@ -4,13 +4,12 @@ import warnings
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 
 from bayesbandit import runtime, validate
-from bayesbandit.logs.schema import Rows, repack, unpack
+from bayesbandit.logs.schema import repack, unpack
 from bayesbandit.offline import fast, fast_sensor, sampler
-from bayesbandit.offline.health import health
+from bayesbandit.offline.health import Health, health
 from bayesbandit.offline.model import noise_terms, scale_name, second_name
 from bayesbandit.offline.pilot import Pilot
 from bayesbandit.offline.pointwise import attach_pointwise
@@ -39,7 +38,8 @@ def fit(
     Parameters
     ----------
     draws
-        Draws for each chain. By default 1,000, and a longer, more careful run if that is unhealthy.
+        Draws for each chain. By default 1,000, or 1,500 above 150 coefficients, and then a longer,
+        more careful run if that one is unhealthy.
     **options
         The options of `Reference`, such as `family` and `pooling`.
 
@@ -63,44 +63,32 @@ def fit(
 def run(pilot: Pilot, seed: int, draws: int | None, chains: int, progress: bool) -> xr.DataTree:
     """Sample the pilot's problem."""
     problem, chains = pilot.problem, validate.whole("chains", chains)
-    attempts = ATTEMPTS if draws is None else [(validate.whole("draws", draws, 4), *ATTEMPTS[0][1:])]
     target = (fast_sensor if problem.sensing else fast).target(pilot)
+    (first, *settings), retry = ATTEMPTS
+    if draws is not None:
+        attempts = [(validate.whole("draws", draws, 4), *settings)]
+    else:  # The largest of many R-hats passes 1.01 by chance, unless the chains are longer.
+        many = problem.location.mean.size > 150
+        attempts = [(first * 3 // 2 if many else first, *settings), retry]
     for count, tune, accept in attempts:
         kept, stats = sampler.sample(target, seed % 2**63, count, chains, tune, accept, progress)
         groups = _label(pilot, kept)
         checked = health(groups["posterior"], stats)
         if not checked.problems:
             break
-    attrs = {"reference": to_json(to_record(problem.reference))}
+    groups |= {"sample_stats": stats, "constant_data": repack(problem.log)}
+    groups["observed_data"] = xr.Dataset({"r": ("time", problem.r)}, {"time": problem.rows.time})
+    tree = xr.DataTree.from_dict(groups)
+    tree.attrs = {"reference": to_json(to_record(problem.reference))} | provenance(checked, seed)
     if problem.sensing:
-        attrs["mu"] = problem.sensing.mu_note or "μ is identified"
-    tree = _tree(groups | {"sample_stats": stats}, problem.log, checked, seed, attrs)
-    tree["observed_data"] = xr.Dataset({"r": ("time", problem.r)}, {"time": problem.rows.time})
+        tree.attrs["mu"] = problem.sensing.mu_note or "μ is identified"
     return attach_pointwise(tree, problem)
 
 
-def run_own(
-    model: pm.Model, rows: Rows, seed: int, draws: int | None, chains: int, progress: bool
-) -> xr.DataTree:
-    """Sample a user's model, as it is. It must have `eta`, and may have `expected_reward`."""
-    if "eta" not in model.named_vars:
-        raise ValueError("a model of your own needs a variable 'eta' with dims (arm, feature)")
-    tree = pm.sample(
-        draws or ATTEMPTS[0][0], chains=chains, model=model, nuts_sampler="nutpie",
-        cores=min(chains, runtime.cores()), random_seed=seed, progressbar=progress, quiet=not progress,
-    )  # fmt: skip
-    if tree["posterior"].sizes["draw"] < (draws or ATTEMPTS[0][0]):
-        raise KeyboardInterrupt  # PyMC answers Ctrl-C with the draws so far.
-    return tree
-
-
-def _tree(
-    groups: dict[str, xr.Dataset], rows: Rows, checked: Any, seed: int, attrs: dict[str, Any]
-) -> xr.DataTree:
-    tree = xr.DataTree.from_dict(groups | {"constant_data": repack(rows)})
-    tree.attrs = attrs | checked._asdict() | {"problems": "; ".join(checked.problems)}
-    tree.attrs |= {"seed": validate.storable(seed), "version": __version__}
-    return tree
+def provenance(checked: Health, seed: int) -> dict[str, Any]:
+    """The attributes that every fit has."""
+    made = {"seed": validate.storable(seed), "version": __version__}
+    return checked._asdict() | {"problems": "; ".join(checked.problems)} | made
 
 
 def _label(pilot: Pilot, kept: dict[str, Array]) -> dict[str, xr.Dataset]:

@@ -173,9 +173,11 @@ def _scale(problem: Problem) -> tuple[Tensor, Tensor]:
             var = dist.conjugate_prior(dof, var).declare("noise_var", dims=dims)
         scale = pm.Deterministic(free_name, pt.sqrt(var), dims=dims)
         width = (scale / start.noise_sd)[:, None]
+    elif name == "reward_sd":
+        scale = dist.share_prior(problem.typical_scale).declare(free_name, dims=dims)
     else:
-        prior = dist.share_prior if name == "reward_sd" else dist.scale_prior
-        scale = prior(problem.typical_scale).declare(free_name, dims=dims)
+        prior = dist.scale_prior(problem.typical_scale, problem.family.additive)
+        scale = prior.declare(free_name, dims=dims)
     if dims == "shared":
         scale = pm.Deterministic(name, pt.repeat(scale, len(problem.rows.arms)), dims="arm")
     return scale, width

@@ -131,11 +131,12 @@ class Problem:
     def second_design(self, y: Array) -> Array | None:
         """The second predictor's columns, if there is one."""
         if self.reference.noise_by:
-            return np.hstack(self.terms.noise(y, self.reference.noise_by))
+            return np.hstack([*self.terms.noise(y, self.reference.noise_by)])
         return y if isinstance(self.family, Hurdle) else None
 
     def _bends(self, y: Array) -> Array:
-        return np.hstack(self.terms.bends(y, self.reference.curved, self.reference.bumps))
+        bends = self.terms.bends(y, self.reference.curved, self.reference.bumps)
+        return np.hstack([np.ones((len(y), int(self.reference.baseline))), *bends])
 
     @cached_property
     def _straightening(self) -> Array:

@@ -45,6 +45,8 @@ class Reference:
         "none", "partial" or "shared". By default the prior or the log says.
     noise_by
         Features with which the noise SD varies.
+    baseline
+        Whether to give each arm a constant term, for a log that has no intercept.
     curved
         Features whose effect may bend, and pairs of features whose product has an effect.
     bumps
@@ -61,6 +63,7 @@ class Reference:
     prior: Prior = field(default_factory=Prior)
     pooling: str | None = None
     noise_by: Any = ()
+    baseline: bool = False
     curved: Any = ()
     bumps: int = 0
     change_at: int | None = None
@@ -98,7 +101,7 @@ class Reference:
     @property
     def bends(self) -> bool:
         """Whether the mean has terms that are not linear in y."""
-        return bool(self.curved or self.bumps)
+        return bool(self.baseline or self.curved or self.bumps)
 
     def __repr__(self) -> str:
         given = {f.name: getattr(self, f.name) for f in fields(self)[1:]}
@@ -114,6 +117,7 @@ class Reference:
             isinstance(self.sensor, UnknownSensor) and "a learned sensor",
             self.pooling == "partial" and "partial pooling",
             self.noise_by and f"noise that varies with {validate.listing(self.noise_by, 3)}",
+            self.baseline and "an intercept",
             bent and f"a mean that bends with {validate.listing(bent, 3)}",
             self.bumps and f"{self.bumps} local terms",
             self.change_at and f"a change after round {self.change_at:,}",

@@ -1,7 +1,7 @@
 """Columns made from the features: bends, products, local terms, and what the noise varies with."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -53,25 +53,24 @@ class Terms:
         """Whether each row has a feature far outside its usual range."""
         return (np.abs(y - self.centre) > OUTLYING * self.range).any(1)
 
-    def bends(self, y: Array, curved: Sequence[Any], bumps: int) -> list[Array]:
+    def bends(self, y: Array, curved: Sequence[Any], bumps: int) -> Iterator[Array]:
         """A group of columns for each entry of `curved`, and then one group for the bumps."""
-        z, groups = self.standard(y), []
+        z = self.standard(y)
         for term in curved:
             if isinstance(term, tuple):
-                groups.append(z[:, list(map(self.position, term))].prod(1, keepdims=True))
+                yield z[:, list(map(self.position, term))].prod(1, keepdims=True)
             else:
                 j = self.position(term)
-                groups.append(np.maximum(z[:, [j]] - self.knots[:, j], 0))
+                yield np.maximum(z[:, [j]] - self.knots[:, j], 0)
         if bumps:
             centres, width = self.clusters(bumps)
-            groups.append(softmax(-cdist(z, centres, "sqeuclidean") / width, axis=1))
-        return groups
+            yield softmax(-cdist(z, centres, "sqeuclidean") / width, axis=1)
 
-    def noise(self, y: Array, features: Sequence[Any]) -> list[Array]:
+    def noise(self, y: Array, features: Sequence[Any]) -> Iterator[Array]:
         """For each feature, its standard value and that value's size, both roughly centred."""
         z = self.standard(y)
-        columns = (z[:, self.position(label)] for label in features)
-        return [np.column_stack([column, np.abs(column) - 0.8]) for column in columns]
+        for column in (z[:, self.position(label)] for label in features):
+            yield np.column_stack([column, np.abs(column) - 0.8])
 
     def _clusters(self, count: int) -> tuple[Array, float]:
         z = self.standard(self.sample)

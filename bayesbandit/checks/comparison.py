@@ -1,0 +1,119 @@
+"""The result of `compare`."""
+
+from dataclasses import dataclass, fields
+from html import escape
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from bayesbandit.version import __version__
+
+_TABLES = ("criteria", "coefficients", "rewards", "closed", "history")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """A verdict on the closed form, with its evidence.
+
+    Attributes
+    ----------
+    verdict
+        "adequate", "inadequate" or "inconclusive".
+    reason, advice
+        Why, and what to change. `summary` joins them to the verdict.
+    causes
+        For "inadequate": the causes' names, the likeliest first. `cause` is that one.
+    direction
+        For "inadequate": "too narrow", "too wide", "too narrow and too wide" or "off-centre".
+    reference
+        What the closed form was compared with, in words.
+    criteria
+        Each criterion's `value`, Monte Carlo `margin`, `limit` and `status`.
+    coefficients, rewards
+        By (arm, feature) and by (time, arm): both posteriors' means and SDs; `shift`, the closed
+        form's mean less the reference's, in reference SDs; `sd_ratio`, closed form over reference;
+        `mass`, the reference's inside the closed form's interval; and their Monte Carlo errors.
+        `coefficients` adds `kl` and `pareto_k`; `rewards` adds choice probabilities and
+        `reward_lost`.
+    closed, fit
+        The two posteriors, as `posterior` and `fit` return them.
+    history
+        With checkpoints: the verdict and its main figures at each.
+    """
+
+    verdict: str
+    reason: str
+    advice: str
+    causes: tuple[str, ...]
+    direction: str
+    reference: str
+    criteria: xr.Dataset
+    coefficients: xr.Dataset
+    rewards: xr.Dataset
+    closed: xr.Dataset
+    fit: xr.DataTree
+    history: xr.Dataset | None = None
+
+    @property
+    def summary(self) -> str:
+        """The verdict, the reason and the next step."""
+        return f"{self.verdict.capitalize()}. {self.reason} {self.advice}"
+
+    @property
+    def cause(self) -> str | None:
+        """The likeliest cause of an "inadequate" verdict."""
+        return self.causes[0] if self.causes else None
+
+    @property
+    def reward_lost(self) -> float:
+        """The reward lost each round, by the reference's account, from playing the arm that the
+        closed form thinks best."""
+        return float(self.rewards.reward_lost.mean())
+
+    @property
+    def trusted_from(self) -> int | None:
+        """The first checkpoint from which every verdict is "adequate", if there is one."""
+        if self.history is None:
+            raise ValueError("trusted_from needs compare(..., checkpoints=True)")
+        good = np.logical_and.accumulate(self.history.verdict.values[::-1] == "adequate")[::-1]
+        return int(self.history.checkpoint[good.argmax()]) if good.any() else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The conclusions and headline figures, as plain values that JSON can hold."""
+        figures = {
+            "reward_lost": self.reward_lost,
+            "sd_ratio": self.rewards.sd_ratio.median(),
+            "mass": self.rewards.mass.mean(),
+            "kl": self.coefficients.kl.mean(),
+            "pareto_k": self.coefficients.pareto_k.max(),
+        } | {name: self.fit.attrs[name] for name in ("rhat", "ess", "divergences")}
+        found = self._words() | {"summary": self.summary, "causes": list(self.causes)}
+        found["rounds"] = int(self.closed.pulls.sum())
+        found |= {k: float(v) if np.isfinite(v) else None for k, v in figures.items()}
+        return found if self.history is None else found | {"trusted_from": self.trusted_from}
+
+    def to_tree(self) -> xr.DataTree:
+        """Everything, with the fit under "fit"."""
+        tables = {name: getattr(self, name) for name in _TABLES if getattr(self, name) is not None}
+        tree = xr.DataTree.from_dict(tables | {"fit": self.fit})
+        tree.attrs = self._words() | {"causes": " ".join(self.causes), "version": __version__}
+        return tree
+
+    @classmethod
+    def from_tree(cls, tree: xr.DataTree, fit: xr.DataTree) -> Self:
+        """The inverse of `to_tree`."""
+        found = {f.name: tree.attrs[f.name] for f in fields(cls) if f.type is str}
+        found |= {name: tree[name].to_dataset() for name in _TABLES if name in tree}
+        return cls(**found, causes=tuple(tree.attrs["causes"].split()), fit=fit)
+
+    def _words(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.type is str}
+
+    def __repr__(self) -> str:
+        table = self.criteria.to_dataframe().round(2).to_string(index_names=False)
+        return f"{self.summary}\nReference: {self.reference}.\n\n{table}"
+
+    def _repr_html_(self) -> str:
+        table = self.criteria.to_dataframe().round(2).to_html(index_names=False)
+        return f"<p>{escape(self.summary)}</p><p>Reference: {escape(self.reference)}.</p>{table}"

@@ -1,0 +1,148 @@
+"""Fit whichever reference `compare` was asked for, and check that it fits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from bayesbandit import validate
+from bayesbandit.checks.diagnosis import Finding, bias, mean_structure
+from bayesbandit.checks.selection import examine, select
+from bayesbandit.logs.schema import Rows
+from bayesbandit.offline import contexts, fit, own
+from bayesbandit.offline.pilot import Pilot
+from bayesbandit.offline.predict import Predictions
+from bayesbandit.offline.problem import Problem
+from bayesbandit.offline.reference import FAMILIES, AnySensor, Reference
+from bayesbandit.online.prior import Prior
+from bayesbandit.validate import Array
+from bayesbandit.world.sensor import Sensor
+
+# By default x is sampled row by row only up to this size, which takes a few minutes.
+MOST_LATENT = 25_000
+_CHECK_DRAWS = 40  # for the expected reward at every row, which needs no more
+
+
+@dataclass
+class Fitted:
+    """A reference's posterior, in the terms that a comparison needs."""
+
+    tree: xr.DataTree
+    description: str
+    eta: Array | None  # (draw, arm, feature), if the expected reward is yᵀη
+    means: Callable[[Array], Array]  # positions in the log -> (draw, round, arm), as things are now
+    reference: Reference | None = None
+    findings: list[Finding] = field(default_factory=list)
+    misfit: Finding | None = None
+
+
+def fit_reference(
+    rows: Rows, prior: Prior, sensor: AnySensor | None, reference: Any, *sampling: Any
+) -> Fitted:
+    """`sampling` is the seed, draws, chains and progress flag."""
+    if isinstance(reference, pm.Model):
+        if sensor is not None:
+            raise ValueError("a model of your own is used as it is, so it takes no sensor")
+        return _own(rows, reference, *sampling)
+    base = Reference(prior=Prior(shared=prior.shared))
+    if reference is None:
+        return _automatic(rows, base, sensor, *sampling)
+    if isinstance(reference, str):
+        family = validate.one_of("reference", reference, FAMILIES)
+        reference = Reference(family, prior=prior if family == "conjugate" else base.prior)
+    if not isinstance(reference, Reference):
+        raise TypeError(
+            "reference must be a family's name, a Reference or a pm.Model, "
+            f"not {type(reference).__name__}"
+        )
+    if sensor is not None:
+        if reference.sensor not in (None, sensor):
+            raise ValueError("the reference already has another sensor")
+        reference = replace(reference, sensor=sensor)
+    fitted = _sample(Pilot(Problem(rows, reference)), *sampling)
+    if reference.family == "conjugate":
+        fitted.misfit = None
+    elif fitted.misfit is None and not _nonlinear_sensor(reference.sensor):
+        fitted.misfit = examine(rows, reference)
+    return fitted
+
+
+def _automatic(rows: Rows, base: Reference, sensor: AnySensor | None, *sampling: Any) -> Fitted:
+    if sensor is not None and not _unsuited(sensor, rows):
+        Problem(rows, replace(base, sensor=sensor))  # Refuse a wrong sensor before the long part.
+    selection = select(rows, base)
+    chosen, findings, note = selection.pilot.problem.reference, selection.findings, ""
+    if sensor is not None:
+        plain = not findings and chosen.family == "normal"
+        # Contexts that are not normal bend the mean and the noise, which their model accounts for.
+        explicable = _nonlinear_sensor(sensor) and selection.pilot.problem.family.additive
+        explicable &= not (chosen.trim or chosen.change_at or chosen.pooling)
+        note = _unsuited(sensor, rows) or "its model does not fit these rewards"
+        if (plain or explicable) and not _unsuited(sensor, rows):
+            fitted = _sample(Pilot(Problem(rows, replace(base, sensor=sensor))), *sampling)
+            if fitted.misfit is None:
+                return replace(fitted, findings=findings)
+        note = f" (the sensor is left out: {note})"
+    fitted = _sample(selection.pilot, *sampling)
+    misfit = selection.misfit or fitted.misfit
+    return replace(fitted, description=fitted.description + note, findings=findings, misfit=misfit)
+
+
+def _nonlinear_sensor(sensor: AnySensor | None) -> bool:
+    return isinstance(sensor, Sensor) and not sensor.gaussian
+
+
+def _unsuited(sensor: AnySensor, rows: Rows) -> str | None:
+    if not isinstance(sensor, Sensor) or sensor.gaussian:
+        return None
+    large = len(rows) * sensor.context_dim > MOST_LATENT
+    return contexts.obstacle(sensor) or ("the log is too long for a latent x" if large else None)
+
+
+def _sample(pilot: Pilot, *sampling: Any) -> Fitted:
+    problem, tree = pilot.problem, fit.run(pilot, *sampling)
+    predictions, log, rows = Predictions.of(problem, tree), problem.log, problem.rows
+
+    def means(rounds: Array) -> Array:
+        shape = len(rounds), len(log.arms)
+        y = np.broadcast_to(log.y[rounds], (*shape, len(log.features))).reshape(np.prod(shape), -1)
+        arm = np.tile(np.arange(shape[1]), shape[0])
+        return predictions.mean(y, arm, np.full(len(y), len(log))).reshape(-1, *shape)
+
+    few = predictions.thinned(_CHECK_DRAWS)
+    expected = [
+        few.mean(rows.chosen[part], rows.action[part], problem.round[part]).mean(0)
+        for part in contexts.chunks(len(rows), 50_000)
+    ]
+    thorough = _nonlinear_sensor(problem.reference.sensor)
+    misfit = _misfit(problem, rows.reward - np.concatenate(expected), thorough)
+    eta = predictions.draws["eta"] if predictions.linear else None
+    return Fitted(tree, str(problem.reference), eta, means, problem.reference, misfit=misfit)
+
+
+def _own(rows: Rows, model: pm.Model, *sampling: Any) -> Fitted:
+    tree = own.run(model, rows, *sampling)
+    eta, expected = own.draws(tree, rows)
+
+    def means(rounds: Array) -> Array:
+        if expected is not None:
+            return expected[:, rounds]
+        return np.einsum("taf,daf->dta", rows.y[rounds], eta, optimize=True)
+
+    if expected is None:
+        average = np.vecdot(rows.chosen, eta.mean(0)[rows.action])
+    else:
+        average = expected.mean(0)[np.arange(len(rows)), rows.action]
+    misfit = _misfit(Problem(rows, Reference()), rows.reward - average, thorough=True)
+    return Fitted(tree, "your own model", eta if expected is None else None, means, misfit=misfit)
+
+
+def _misfit(problem: Problem, residual: Array, thorough: bool) -> Finding | None:
+    """Test a posterior's own residuals. `thorough` is for models that no pilot has tested."""
+    found = bias(problem, residual)
+    if found is None and thorough:
+        found = mean_structure(problem, problem.rows.chosen, residual)
+    return found

@@ -1,0 +1,112 @@
+"""From the criteria and the diagnosis to a verdict, in words."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesbandit.checks import causes
+from bayesbandit.checks.diagnosis import Finding
+from bayesbandit.checks.references import Fitted
+from bayesbandit.logs.schema import Rows
+from bayesbandit.online.prior import Prior
+
+# These are found in the closed form's own residuals, and hold however well the reference fits.
+_SELF_EVIDENT = {
+    "omitted_context_noise", "drift", "nonlinear_mean", "uneven_noise", "outlying_features",
+    "arms_differ", "too_few_events", "no_intercept",
+}  # fmt: skip
+
+
+def judge(
+    rows: Rows,
+    prior: Prior,
+    fitted: Fitted,
+    criteria: xr.Dataset,
+    coefficients: xr.Dataset,
+    rewards: xr.Dataset,
+    bend: float,
+) -> dict[str, Any]:
+    """The `verdict`, `reason`, `advice`, `causes` and `direction` of a comparison."""
+
+    def result(verdict: str, reason: str, advice: str, **rest: Any) -> dict[str, Any]:
+        words = {"verdict": verdict, "reason": reason, "advice": advice}
+        return words | {"causes": (), "direction": ""} | rest
+
+    if problems := fitted.tree.attrs["problems"]:
+        reason = f"The reference's MCMC fit cannot be relied on: {problems}."
+        return result("inconclusive", reason, "Ask for more draws, or for a simpler reference.")
+
+    broken = criteria.criterion[criteria.status == "broken"].values.tolist()
+    itself = fitted.reference is not None and fitted.reference.family == "conjugate"
+    found = _causes(rows, prior, fitted, bend) if broken else []
+    if fitted.misfit and not any(finding.cause in _SELF_EVIDENT for finding in found):
+        reason = f"The reference ({fitted.description}) does not fit the log: {fitted.misfit.detail}."
+        return result("inconclusive", reason, "Pass a reference that does, such as your own model.")
+
+    if broken:
+        direction, gap = _direction(coefficients, rewards, criteria)
+        reason = f"The closed form is {direction}: {gap}. The likely cause is that {found[0].detail}"
+        reason += "".join(f"; also, {finding.detail}" for finding in found[1:3]) + "."
+        if fitted.misfit:
+            reason += f" Even the reference falls short: {fitted.misfit.detail}."
+        names = tuple(finding.cause for finding in found)
+        advice = causes.ADVICE[names[0]]
+        return result("inadequate", reason, advice, causes=names, direction=direction)
+
+    if unclear := criteria.criterion[criteria.status == "unclear"].values.tolist():
+        reason = f"The {unclear[0]} is within Monte Carlo error of its limit."
+        return result("inconclusive", reason, "Treat it as borderline, or ask for more draws.")
+
+    value = criteria.value.to_series()
+    shift = value.filter(like="typical shift").max()
+    ratio = value.filter(like="typical SD ratio").max()
+    reason = (
+        f"The closed form agrees with the reference ({fitted.description}): means typically within "
+        f"{shift:.2f} SD, and SDs within {ratio - 1:.0%}."
+    )
+    if itself:
+        return result("adequate", reason, "This checks only the computation, not the model.")
+    if fitted.findings:
+        reason += f" It does so although {fitted.findings[0].detail}."
+    return result("adequate", reason, "Nothing needs to change.")
+
+
+def _causes(rows: Rows, prior: Prior, fitted: Fitted, bend: float) -> list[Finding]:
+    blocks = prior.blocks(len(rows.arms), rows.shared)
+    found = list(fitted.findings)
+    if scarce := causes.few_events(rows, blocks):
+        found.insert(0, scarce)
+    if noise := causes.fixed_noise(rows, prior):
+        found.append(noise)
+    if fitted.reference:
+        implied = causes.from_reference(rows, fitted.reference, bend)
+        found += [new for new in implied if new.cause not in {old.cause for old in found}]
+    pulls = np.bincount(rows.action, minlength=len(rows.arms))
+    return found or [causes.last_resort(rows, prior, fitted.reference, pulls)]
+
+
+def _direction(coefficients: xr.Dataset, rewards: xr.Dataset, criteria: xr.Dataset) -> tuple[str, str]:
+    """Which way the closed form errs, and by how much."""
+    table = criteria.to_dataframe()
+    broken = table[table.status == "broken"]
+    ratios, shifts = (broken.filter(like=kind, axis=0) for kind in ("SD ratio", "shift"))
+    gaps, direction = [], "off-centre"
+    if len(ratios):
+        of_rewards = "rewards" in ratios.index[0]
+        ratio = (rewards if of_rewards else coefficients).sd_ratio.values
+        ratio, limit = ratio[~np.isnan(ratio)], ratios.limit.iloc[0]
+        narrow, wide = np.mean(ratio < 1 / limit), np.mean(ratio > limit)
+        direction = "too narrow" if narrow > wide else "too wide"
+        if min(narrow, wide) > max(narrow, wide) / 3:
+            direction = "too narrow and too wide"
+        tails = (0.1, 0.9) if ratios.index[0].startswith("typical") else (0, 1)
+        low, high = np.quantile(ratio, tails, method="nearest")
+        what = "expected rewards" if of_rewards else "coefficients"
+        gaps.append(f"its SDs of the {what} are {low:.2g} to {high:.2g} times the reference's")
+    if len(shifts):
+        extent = "about" if shifts.index[0].startswith("typical") else "up to"
+        gaps.append(f"its means are off by {extent} {shifts.value.iloc[0]:.1f} SD")
+    if not gaps:
+        gaps.append(f"it would choose another arm in {broken.value.iloc[0]:.0%} of rounds")
+    return direction, ", and ".join(gaps)

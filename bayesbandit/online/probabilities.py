@@ -1,0 +1,131 @@
+"""The probability that each arm's score is the highest."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from bayesbandit.compiled import kernel
+from bayesbandit.validate import Array
+
+REACH = 6.3  # in normal SDs: the mass beyond is 3e-10
+SOBOL_POINTS = 2**16  # The standard error is at most that of plain Monte Carlo, 0.002.
+
+# Gauss-Legendre nodes and weights on [0, 1], and the weights that integrate up to each node.
+_X, _W = legendre.leggauss(6)
+_NODES, _WEIGHTS = (_X + 1) / 2, _W / 2
+_PARTIAL = legendre.legval(_X, legendre.legint(np.linalg.inv(legendre.legvander(_X, 5)), lbnd=-1))
+_PARTIAL = np.ascontiguousarray(_PARTIAL.T / 2)
+
+
+@kernel
+def independent(mean: Array, scale: Array, dof: Array) -> Array:
+    """For independent Student-t scores, by quadrature, to within 1e-6. All arrays are (row, arm).
+
+    A mean of -inf marks an arm that is not available. Tied scores of scale 0 share equally.
+    """
+    out = np.zeros(mean.shape)
+    for row in range(len(mean)):
+        _one_row(mean[row], scale[row], dof[row], out[row])
+    return out
+
+
+@kernel
+def _one_row(means: Array, scales: Array, dofs: Array, out: Array) -> None:
+    arms, top, widest = len(means), -np.inf, 0.0
+    for j in range(arms):
+        top, widest = max(top, means[j]), max(widest, scales[j] if means[j] > -np.inf else 0.0)
+    mean, scale, dof, reach = np.empty(arms), np.empty(arms), np.empty(arms), np.empty(arms)
+    bar = -np.inf
+    for j in range(arms):
+        if widest == 0:
+            mean[j], scale[j], dof[j] = 0.0 if means[j] == top else -np.inf, 1.0, np.inf
+        else:  # A point mass becomes a very narrow normal.
+            mean[j], scale[j] = (means[j] - top) / widest, max(scales[j] / widest, 1e-9)
+            dof[j] = dofs[j] if scale[j] > 1e-9 else np.inf
+        tail = REACH**2 if dof[j] == np.inf else dof[j] * np.expm1(REACH**2 / dof[j])
+        reach[j] = scale[j] * np.sqrt(tail)
+        bar = max(bar, mean[j] - reach[j])
+    rivals, count, at, end = np.empty(arms, np.int64), 0, np.inf, -np.inf
+    for j in range(arms):
+        if mean[j] + reach[j] > bar:
+            rivals[count], count = j, count + 1
+            at, end = min(at, mean[j] - reach[j]), max(end, mean[j] + reach[j])
+
+    # p = ∫ density × the rivals' CDFs. Each CDF is integrated along the way, on panels that are
+    # short wherever any density changes. Constant factors cancel in the final division.
+    below, density, cdf = np.zeros(count), np.empty((count, 6)), np.empty((count, 6))
+    while at < end and count > 1:
+        width = np.inf
+        for j in rivals[:count]:
+            width = min(width, max(0.8 * scale[j], 0.35 * abs(at - mean[j])))
+        for i in range(count):
+            j = rivals[i]
+            for k in range(6):
+                square = ((at + width * _NODES[k] - mean[j]) / scale[j]) ** 2
+                if dof[j] < np.inf:
+                    square = (dof[j] + 1) * np.log1p(square / dof[j])
+                density[i, k] = 0.4 * width / scale[j] * np.exp(-square / 2)
+            for k in range(6):
+                cdf[i, k] = below[i]
+                for m in range(6):
+                    cdf[i, k] += _PARTIAL[k, m] * density[i, m]
+            for k in range(6):
+                below[i] += _WEIGHTS[k] * density[i, k]
+        for k in range(6):
+            product = _WEIGHTS[k]
+            for i in range(count):
+                product *= max(cdf[i, k], 0.0)
+            for i in range(count if product > 0 else 0):
+                out[rivals[i]] += product * density[i, k] / cdf[i, k]
+        at += width
+    if count == 1:
+        out[rivals[0]] = 1.0
+    total = 0.0
+    for j in range(arms):
+        total += out[j]
+    for j in range(arms):
+        out[j] /= total
+
+
+def correlated(mean: Array, loadings: Array, dof: float, points: int = SOBOL_POINTS) -> Array:
+    """For the multivariate t scores mean + loadings z, by quasi-Monte Carlo.
+
+    `mean` is (arm,) and `loadings` is (arm, any). `points` is a power of two.
+    """
+    # Equal arms are scored once, because rounding would otherwise break their tie.
+    distinct, which, copies = np.unique(
+        np.column_stack([mean, loadings]), axis=0, return_inverse=True, return_counts=True
+    )
+    root = np.linalg.qr(distinct[:, 1:].T, mode="r")
+    wins = np.zeros(len(distinct))
+    for z in np.split(_student_points(len(root), dof, points), max(points // 4096, 1)):
+        wins += shares(distinct[:, 0] + z @ root).sum(0)
+    return (wins / copies)[which] / points
+
+
+def shares(scores: Array) -> Array:
+    """1 for the highest score along the last axis, split equally among ties."""
+    highest = scores == scores.max(-1, keepdims=True)
+    return highest / highest.sum(-1, keepdims=True)
+
+
+@lru_cache(maxsize=1)
+def _student_points(size: int, dof: float, points: int) -> Array:
+    normal, other = _normal_points(size, points)
+    if dof == np.inf:
+        return normal
+    from scipy import special
+
+    grid = np.linspace(-5, 5, 1001)  # The χ² quantile is slow, and smooth in the normal score.
+    inflation = np.sqrt(dof / special.chdtri(dof, special.ndtr(grid)))
+    return normal * np.interp(other, grid, inflation)[:, None]
+
+
+@lru_cache(maxsize=2)
+def _normal_points(size: int, points: int) -> tuple[Array, Array]:
+    from scipy import special, stats
+
+    uniform = stats.qmc.Sobol(size + 1, rng=0).random(points) + 2.0**-31
+    normal = special.ndtri(uniform)
+    return normal[:, :-1], normal[:, -1]
