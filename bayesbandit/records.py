@@ -36,6 +36,8 @@ def from_record(record: Any) -> Any:
     if isinstance(record, dict):
         arguments = {name: from_record(value) for name, value in record.items() if name != "type"}
         return _TYPES[record["type"]](**arguments)
+    if isinstance(record, list) and record and isinstance(record[0], dict):
+        return [from_record(item) for item in record]
     return record
 
 

@@ -40,7 +40,9 @@ def play(world: Any, rounds: int, seed: int, prior: bb.Prior | None = None) -> x
     return run.isel(policy=0, replicate=0)
 
 
-def well_specified(arms: int, features: int, rounds: int, sensor: bool = False, **options: Any) -> Scenario:
+def well_specified(
+    arms: int, features: int, rounds: int, sensor: bool = False, **options: Any
+) -> Scenario:
     def make(seed: int) -> Case:
         world = bb.World.random(arms, 20, features, seed=seed, **options)
         return play(world, rounds, seed), {"sensor": world.sensor if sensor else None}
@@ -110,7 +112,9 @@ SCENARIOS = {
     "400 coefficients, 200 rows": well_specified(5, 80, 200),
     "400 coefficients, 2,000 rows": well_specified(20, 20, 2000),
     "400 coefficients, 20,000 rows": well_specified(5, 80, 20_000),
-    "Algorithm 1, v at 0.7 of the least residual SD": Scenario(algorithm_1, "omitted_context_noise"),
+    "Algorithm 1, v at 0.7 of the least residual SD": Scenario(
+        algorithm_1, "omitted_context_noise"
+    ),
     "t(2.5) noise": Scenario(heavy_tails, "heavy_tails"),
     "noise SD ∝ exp(0.7 y₁)": Scenario(uneven_noise, "uneven_noise"),
     "±1 contexts, precise sensor, not given": Scenario(signs(False), "nonlinear_mean"),

@@ -34,7 +34,9 @@ def run(targets: Targets) -> None:
         for name, value in cost.items():
             targets.note(name, value, "µs a round")
         targets.note("mean regret, JAX", work["jax threads"]()[:, -1].mean())
-        targets.note("mean regret, Algorithm 1", work["Algorithm 1"]().regret[..., -1].mean().item())
+        targets.note(
+            "mean regret, Algorithm 1", work["Algorithm 1"]().regret[..., -1].mean().item()
+        )
         jax = min(cost[name] for name in jax_versions)
         peer = min(cost[peer.__name__] for peer in peers.THOMPSON)
         for name in POLICIES:

@@ -79,9 +79,13 @@ def from_reference(rows: Rows, reference: Reference, bend: float) -> list[Findin
         "heavy_tails": family.endswith("_t") and "the noise has heavy tails",
     }
     if family.startswith("hurdle"):
-        found["heavy_tails"] = f"{np.mean(rows.reward == 0):.0%} of rewards are 0, and the rest have a long tail"
+        found["heavy_tails"] = (
+            f"{np.mean(rows.reward == 0):.0%} of rewards are 0, and the rest have a long tail"
+        )
     if reference.noise_by:
-        found["uneven_noise"] = f"the noise SD varies with {validate.listing(reference.noise_by, 3)}"
+        found["uneven_noise"] = (
+            f"the noise SD varies with {validate.listing(reference.noise_by, 3)}"
+        )
     elif family in ("bernoulli", "negative_binomial"):
         found["uneven_noise"] = "the variance of such rewards follows their mean"
     return [Finding(cause, str(detail), {}) for cause, detail in found.items() if detail]
@@ -96,5 +100,7 @@ def last_resort(rows: Rows, prior: Prior, reference: Reference | None, pulls: Ar
         return Finding("prior", "the prior still outweighs the data", {})
     if (short := pulls < len(rows.features) + thresholds.SPARE_ROWS).any():
         arms = validate.listing(rows.arms[short], 3)
-        return Finding("too_few_rounds", f"the rounds of arm {arms} cannot yet pin down the noise", {})
+        return Finding(
+            "too_few_rounds", f"the rounds of arm {arms} cannot yet pin down the noise", {}
+        )
     return Finding("other", "the residuals show no single reason", {})

@@ -42,6 +42,8 @@ class Comparison:
         With checkpoints: the verdict and its main figures at each.
     """
 
+    stored_as = "comparison"
+
     verdict: str
     reason: str
     advice: str

@@ -54,8 +54,12 @@ def criteria(coefficients: xr.Dataset, rewards: xr.Dataset) -> xr.Dataset:
     status = "met" if distance <= thresholds.CHOICE_DISTANCE else None
     status = status or _status(distance, noise, thresholds.CHOICE_DISTANCE)
     found["share of choices that differ"] = distance, noise, thresholds.CHOICE_DISTANCE, status
-    columns = zip(("value", "margin", "limit", "status"), zip(*found.values(), strict=True), strict=True)
-    return xr.Dataset({k: ("criterion", np.array(v)) for k, v in columns}, {"criterion": list(found)})
+    columns = zip(
+        ("value", "margin", "limit", "status"), zip(*found.values(), strict=True), strict=True
+    )
+    return xr.Dataset(
+        {k: ("criterion", np.array(v)) for k, v in columns}, {"criterion": list(found)}
+    )
 
 
 def _root_mean_square(

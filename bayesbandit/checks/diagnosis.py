@@ -89,7 +89,9 @@ def _arms(problem: Problem, residuals: Residuals) -> tuple[Evidence, Finding] | 
     rows = problem.rows
     if problem.blocks > 1 or len(rows.arms) == 1:
         return None
-    found = residuals.significant(rows.chosen * (rows.action == a)[:, None] for a in range(len(rows.arms)))
+    found = residuals.significant(
+        rows.chosen * (rows.action == a)[:, None] for a in range(len(rows.arms))
+    )
     if not found:
         return None
     detail = f"the coefficients of arm {validate.listing(rows.arms[list(found)], 3)} differ from the rest"
@@ -164,7 +166,9 @@ class Diagnosis:
             return None
         size, y = np.zeros(len(problem.r)), problem.rows.chosen
         for rows, *_ in self.residuals.parts:
-            size[rows] = special.ndtri(stats.rankdata(np.abs(self.studentised[rows])) / (len(rows) + 1))
+            size[rows] = special.ndtri(
+                stats.rankdata(np.abs(self.studentised[rows])) / (len(rows) + 1)
+            )
         known, features = problem.reference.noise_by, problem.terms.varying
         design = np.hstack([np.ones((len(y), 1)), *problem.terms.noise(y, known)])
         tested = Residuals(problem.block, design, size)

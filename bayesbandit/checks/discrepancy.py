@@ -54,7 +54,7 @@ def reward_table(closed: ClosedForm, means: Array, rows: Rows, prob: float) -> x
     mean = np.where(available, mean, -np.inf)
     if closed.shared:
         pairs = zip(mean, loadings, strict=True)
-        chosen = np.array([probabilities.correlated(*pair, closed.dof[0], 2**13) for pair in pairs])
+        chosen = np.array([probabilities.correlated(*pair, closed.dof[0]) for pair in pairs])
     else:
         chosen = probabilities.independent(mean, scale, np.tile(closed.dof, (len(rows), 1)))
     wins, error = _mean_and_error(probabilities.shares(np.where(available, means, -np.inf)))
@@ -120,4 +120,6 @@ def _joint(mean: Array, root: Array, dof: float, draws: Array) -> tuple[float, f
     proposals = np.random.default_rng(0).standard_normal((4000, z.shape[1]))
     target: Any = stats.multivariate_normal(z.mean(0), np.cov(z.T), allow_singular=True)
     log_ratio = target.logpdf(proposals) + (proposals**2).sum(1) / 2
-    return max(float(kl), 0.0), float(array_stats.psislw(-log_ratio)[1])  # psislw negates its input.
+    return max(float(kl), 0.0), float(
+        array_stats.psislw(-log_ratio)[1]
+    )  # psislw negates its input.

@@ -38,7 +38,10 @@ class Residuals:
             basis = _orthonormal(design[rows] * self.root_weight[rows, None])
             spare = len(rows) - basis.shape[1]
             left = residual[rows] - basis @ (basis.T @ residual[rows])
-            if spare >= thresholds.SPARE_ROWS and left @ left > 1e-20 * residual[rows] @ residual[rows]:
+            if (
+                spare >= thresholds.SPARE_ROWS
+                and left @ left > 1e-20 * residual[rows] @ residual[rows]
+            ):
                 self.leverage[rows] = (basis**2).sum(1)
                 self.parts.append((rows, basis, left * np.sqrt(spare / (left @ left)), spare))
 
@@ -76,7 +79,9 @@ class Residuals:
     def significant(self, candidates: Iterable[Array]) -> dict[int, Evidence]:
         """The candidates that pass the test, allowing for their number, strongest first."""
         results = [self.test(columns) for columns in candidates]
-        passed = [i for i, r in enumerate(results) if r.p_value < thresholds.TEST_LEVEL / len(results)]
+        passed = [
+            i for i, r in enumerate(results) if r.p_value < thresholds.TEST_LEVEL / len(results)
+        ]
         passed.sort(key=lambda i: (results[i].p_value, -results[i].excess))
         return {i: results[i] for i in passed}
 
@@ -113,6 +118,9 @@ def noise_family(studentised: Array) -> tuple[str, float]:
     decisive = special.chdtri(1, thresholds.TEST_LEVEL) / 2
     symmetric, found = fit(skewed=False)
     gain = BY_NAME["student_t"].information(found)
-    if symmetric - BY_NAME["normal"].logpdf(z, Values(0.0)).sum() < decisive or gain < thresholds.TAIL_GAIN:
+    if (
+        symmetric - BY_NAME["normal"].logpdf(z, Values(0.0)).sum() < decisive
+        or gain < thresholds.TAIL_GAIN
+    ):
         return "normal", np.inf
     return "skew_t" if fit(skewed=True)[0] - symmetric > decisive else "student_t", float(found.nu)

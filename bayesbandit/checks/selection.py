@@ -12,7 +12,9 @@ from bayesbandit.offline.problem import Problem
 from bayesbandit.offline.reference import Reference
 
 MOST_STEPS = 6
-ZERO_SHARE = 0.1  # of non-negative rewards that are exactly zero, for a hurdle or counts to be tried
+ZERO_SHARE = (
+    0.1  # of non-negative rewards that are exactly zero, for a hurdle or counts to be tried
+)
 
 
 class Selection(NamedTuple):

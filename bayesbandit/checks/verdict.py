@@ -41,12 +41,16 @@ def judge(
     itself = fitted.reference is not None and fitted.reference.family == "conjugate"
     found = _causes(rows, prior, fitted, bend) if broken else []
     if fitted.misfit and not any(finding.cause in _SELF_EVIDENT for finding in found):
-        reason = f"The reference ({fitted.description}) does not fit the log: {fitted.misfit.detail}."
+        reason = (
+            f"The reference ({fitted.description}) does not fit the log: {fitted.misfit.detail}."
+        )
         return result("inconclusive", reason, "Pass a reference that does, such as your own model.")
 
     if broken:
         direction, gap = _direction(coefficients, rewards, criteria)
-        reason = f"The closed form is {direction}: {gap}. The likely cause is that {found[0].detail}"
+        reason = (
+            f"The closed form is {direction}: {gap}. The likely cause is that {found[0].detail}"
+        )
         reason += "".join(f"; also, {finding.detail}" for finding in found[1:3]) + "."
         if fitted.misfit:
             reason += f" Even the reference falls short: {fitted.misfit.detail}."
@@ -86,7 +90,9 @@ def _causes(rows: Rows, prior: Prior, fitted: Fitted, bend: float) -> list[Findi
     return found or [causes.last_resort(rows, prior, fitted.reference, pulls)]
 
 
-def _direction(coefficients: xr.Dataset, rewards: xr.Dataset, criteria: xr.Dataset) -> tuple[str, str]:
+def _direction(
+    coefficients: xr.Dataset, rewards: xr.Dataset, criteria: xr.Dataset
+) -> tuple[str, str]:
     """Which way the closed form errs, and by how much."""
     table = criteria.to_dataframe()
     broken = table[table.status == "broken"]

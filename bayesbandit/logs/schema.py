@@ -64,7 +64,7 @@ class Rows:
         return np.linspace(0, len(self) - 1, min(most, len(self))).astype(int)
 
 
-def unpack(log: xr.Dataset) -> Rows:
+def unpack(log: xr.Dataset, allow_empty: bool = False) -> Rows:
     """Check a log, and take its arrays."""
     if not isinstance(log, xr.Dataset):
         raise TypeError(
@@ -82,7 +82,7 @@ def unpack(log: xr.Dataset) -> Rows:
             )
     if set(log.y.dims) - {"arm"} != {"time", "feature"}:
         raise ValueError(f"y has dimensions {log.y.dims}, not (time, [arm,] feature)")
-    if log.sizes["time"] == 0 or log.sizes["feature"] == 0:
+    if (log.sizes["time"] == 0 and not allow_empty) or log.sizes["feature"] == 0:
         raise ValueError("the log is empty: it has no rewarded rounds, or no features")
 
     time, played = log["time"].values, log["action"].values
@@ -94,7 +94,7 @@ def unpack(log: xr.Dataset) -> Rows:
     _refuse(action < 0, time, f"action is not one of the arms ({validate.listing(arms)})")
 
     y = _numbers(log.y.transpose("time", ..., "feature"))
-    y = y.reshape(len(time), -1, len(features))
+    y = y.reshape(len(time), log.y.sizes.get("arm", 1), len(features))
     available = None
     if "available" in log:
         available = log["available"].transpose("time", "arm").values.astype(bool)
@@ -103,7 +103,10 @@ def unpack(log: xr.Dataset) -> Rows:
             y = np.where(available[..., None], y, 0)
     reward = _numbers(log["reward"])
     for name, values in (("y", y), ("reward", reward)):
-        if not (-validate.MAX_MAGNITUDE < values.min() <= values.max() < validate.MAX_MAGNITUDE):
+        if (
+            not np.abs([values.min(initial=0), values.max(initial=0)]).max()
+            < validate.MAX_MAGNITUDE
+        ):
             bad = ~(np.abs(values) < validate.MAX_MAGNITUDE).reshape(len(time), -1).all(1)
             _refuse(bad, time, f"{name} is NaN, infinite or beyond {validate.MAX_MAGNITUDE:g}")
     shared = log.attrs.get("parameters") == "shared"
@@ -148,6 +151,17 @@ def pack(
             variables[f"pending_{name}"] = ("pending", *dims[1:]), values[waiting]
     variables["reward"] = ("time",), reward
     return xr.Dataset(variables, coords, {"n_pending": int(waiting.sum())})
+
+
+def with_pending(log: xr.Dataset) -> tuple[xr.Dataset, Array]:
+    """The log with its pending rounds back in place, with a reward of 0, and which those are."""
+    if not isinstance(log, xr.Dataset) or not log.sizes.get("pending"):
+        return log, np.zeros(len(unpack(log, allow_empty=True)), bool)
+    names = {f"pending_{name}": name for name in log.data_vars if f"pending_{name}" in log}
+    waiting = log[list(names)].rename(names | {"pending": "time"})
+    waiting["reward"] = "time", np.zeros(log.sizes["pending"])
+    whole = xr.concat([log[[*names.values(), "reward"]], waiting], "time").sortby("time")
+    return whole.assign_coords(arm=log["arm"]), np.isin(whole["time"], log["pending"])
 
 
 def repack(rows: Rows) -> xr.Dataset:

@@ -40,7 +40,10 @@ def obstacle(sensor: Sensor) -> str | None:
     if sensor.gaussian:
         return None
     discrete = sensor.context_law.name == "sign"
-    if np.linalg.matrix_rank(np.linalg.pinv(sensor.noise_root) @ sensor.noise_root) < sensor.obs_dim:
+    if (
+        np.linalg.matrix_rank(np.linalg.pinv(sensor.noise_root) @ sensor.noise_root)
+        < sensor.obs_dim
+    ):
         return "a sensor that is not normal needs a noise covariance of full rank"
     if discrete and sensor.context_dim > MAX_SIGN_DIM:
         return f"±1 contexts are summed over exactly, for at most {MAX_SIGN_DIM} dimensions"

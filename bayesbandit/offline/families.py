@@ -161,7 +161,9 @@ class NegativeBinomial(Family):
         return stats.nbinom.logpmf(r, *self._arguments(p))
 
     def cdf(self, r: Array, p: Values) -> tuple[Array, Array]:
-        return stats.nbinom.cdf(r - 1, *self._arguments(p)), stats.nbinom.cdf(r, *self._arguments(p))
+        return stats.nbinom.cdf(r - 1, *self._arguments(p)), stats.nbinom.cdf(
+            r, *self._arguments(p)
+        )
 
     def draw(self, rng: np.random.Generator, p: Values) -> Array:
         return rng.negative_binomial(*self._arguments(p)).astype(float)

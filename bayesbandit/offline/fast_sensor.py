@@ -39,7 +39,9 @@ def target(pilot: Pilot) -> Target:
     sensor, rows, family = sensing.estimate, problem.rows, problem.family
     level = int(rows.intercept >= 0)
     laws = (sensor.context_law, sensor.noise_law) if sensing.kind == "latent" else None
-    found = Target(_declare, Form(problem.reference.family, family.additive, sensing.kind, level, laws))
+    found = Target(
+        _declare, Form(problem.reference.family, family.additive, sensing.kind, level, laws)
+    )
     found.data["constant"] = rows.chosen[0, rows.intercept] if level else 0.0
 
     error_cov = sensor.error_cov
@@ -128,7 +130,9 @@ def _declare(graph: Graph, form: Form) -> None:
 
     block, r = data["block"], data["r"]
     base = (data["constant"] * baseline)[block]
-    values = Values(base, scale=1.0 if scale is None else scale[block], **fast.declare_shapes(graph))
+    values = Values(
+        base, scale=1.0 if scale is None else scale[block], **fast.declare_shapes(graph)
+    )
     noise = values.scale if form.additive else None
     if form.kind == "discrete":
         values = values._replace(

@@ -124,7 +124,9 @@ def _label(pilot: Pilot, kept: dict[str, Array]) -> dict[str, xr.Dataset]:
     return {name: _dataset(group, coords) for name, group in groups.items() if group}
 
 
-def _label_sensor(problem: Problem, kept: dict[str, Array]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _label_sensor(
+    problem: Problem, kept: dict[str, Array]
+) -> tuple[dict[str, Any], dict[str, Any]]:
     sensing, rows = problem.sensing, problem.rows
     assert sensing
     eta, level = kept["slopes"], int(rows.intercept >= 0)

@@ -56,7 +56,9 @@ def declare(graph: Graph, kind: str, mu: Tensor) -> tuple[Tensor, Tensor]:
 
     cov = A @ A.T + pt.eye(sd.size) * noise_sd**2
     inverse = pt.linalg.inv(cov)
-    graph.add(-data["views"] / 2 * (pt.linalg.slogdet(cov)[1] + (inverse * data["correlation"]).sum()))
+    graph.add(
+        -data["views"] / 2 * (pt.linalg.slogdet(cov)[1] + (inverse * data["correlation"]).sum())
+    )
     effect = mu if kind == "factors" else (mu * sd) @ A  # of each independent component on r
     cross = effect @ A.T  # Cov(r, y)
     slopes = cross @ inverse

@@ -37,7 +37,9 @@ def declare(problem: Problem) -> pm.Model:
         arm = pm.Data("action", rows.action, dims="time")
         values = _given_x(problem, arm) if problem.sensing else _given_y(problem, arm)
         if "nu" in family.shapes:
-            values = values._replace(nu=pm.Deterministic("nu", 1 + dist.NU_EXCESS.declare("excess")))
+            values = values._replace(
+                nu=pm.Deterministic("nu", 1 + dist.NU_EXCESS.declare("excess"))
+            )
         if "skew" in family.shapes:
             values = values._replace(skew=dist.SKEW.declare("skew"))
         dist.reward(problem.reference.family, values).declare("r", observed=problem.r, dims="time")
@@ -166,7 +168,11 @@ def _scale(problem: Problem) -> tuple[Tensor, Tensor]:
     name, dims = scale_name(problem), "shared" if problem.blocks == 1 else "arm"
     if name is None:
         return pt.ones(len(problem.rows.arms)), 1.0
-    free_name, start, width = f"{name}_shared" if dims == "shared" else name, problem.closed.start, 1
+    free_name, start, width = (
+        f"{name}_shared" if dims == "shared" else name,
+        problem.closed.start,
+        1,
+    )
     if problem.reference.family == "conjugate":
         var = pt.as_tensor(start.noise_var)
         if np.isfinite(dof := start.noise_dof[0]):

@@ -41,7 +41,9 @@ class _Lazy(BackendArray):
         return out.reshape(chain.shape + draw.shape + time.shape)
 
 
-def attach_pointwise(tree: xr.DataTree, problem: Problem | None = None) -> xr.DataTree:
+def attach_pointwise(
+    tree: xr.DataTree, problem: Problem | None = None, groups: list[str] | None = None
+) -> xr.DataTree:
     """Give a fit its `log_likelihood` and `posterior_predictive` groups."""
     problem = problem or problem_of(tree)
     predictions, rows, seed = Predictions.of(problem, tree), problem.rows, int(tree.attrs["seed"])
@@ -57,10 +59,19 @@ def attach_pointwise(tree: xr.DataTree, problem: Problem | None = None) -> xr.Da
     }
     coords = {"chain": tree["posterior/chain"].values, "draw": tree["posterior/draw"].values}
     shape = len(coords["chain"]), len(coords["draw"]), len(rows)
-    for group, page in pages.items():
-        lazy = xr.Variable(("chain", "draw", "time"), indexing.LazilyIndexedArray(_Lazy(shape, page)))
+    for group in groups or pages:
+        array = indexing.LazilyIndexedArray(_Lazy(shape, pages[group]))
+        lazy = xr.Variable(("chain", "draw", "time"), array, encoding={"on_demand": shape})
         tree[group] = xr.Dataset({"r": lazy}, coords | {"time": rows.time})
     return tree
+
+
+def untouched(tree: xr.DataTree, group: str) -> bool:
+    """Whether `attach_pointwise` could make this group again. Arithmetic drops an encoding."""
+    if group not in tree or list(tree[group].data_vars) != ["r"] or "constant_data" not in tree:
+        return False
+    r, sizes = tree[group]["r"], tree["posterior"].sizes
+    return r.encoding.get("on_demand") == r.shape and r.shape[:2] == (sizes["chain"], sizes["draw"])
 
 
 def loo(tree: xr.DataTree, progress: bool = True) -> Any:

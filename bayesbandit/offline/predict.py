@@ -112,7 +112,10 @@ class Predictions:
             values = self.given(signal, played)
             if mixed:
                 signal = signal + draws["hidden_sd"][:, played, None] * _POINTS
-                values, log_weight = values._replace(location=signal), np.log(_WEIGHTS / _WEIGHTS.sum())
+                values, log_weight = (
+                    values._replace(location=signal),
+                    np.log(_WEIGHTS / _WEIGHTS.sum()),
+                )
             elif sensing:
                 values = values._replace(scale=draws["residual_sd"][:, played, None])
             elif (second := problem.second_design(seen)) is not None:

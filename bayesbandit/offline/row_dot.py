@@ -49,7 +49,9 @@ class _RowDot(Op):
     def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
         return [shapes[2] if self.backward else shapes[1]]
 
-    def pullback(self, inputs: list[Tensor], outputs: Any, cotangents: list[Tensor]) -> list[Tensor]:
+    def pullback(
+        self, inputs: list[Tensor], outputs: Any, cotangents: list[Tensor]
+    ) -> list[Tensor]:
         return [
             grad_not_implemented(self, 0, inputs[0]),
             grad_undefined(self, 1, inputs[1]),

@@ -1,10 +1,10 @@
 """A belief that learns row by row, and re-scales its prior whenever the row count doubles."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesbandit.compiled import kernel, step
+from bayesbandit.compiled import aligned_zeros, kernel, step
 from bayesbandit.online.belief import Belief, new_belief, observe, tighten
 from bayesbandit.online.evidence import Evidence, enqueue, flush, new_evidence
 from bayesbandit.online.prior import Prior
@@ -57,6 +57,24 @@ def new_learner(
     learner = Learner(belief, new_evidence(blocks, features), start, sample, rebuilds)
     refresh(learner)
     return learner
+
+
+def with_another_block(learner: Learner) -> Learner:
+    """A copy in which the last block appears twice."""
+
+    def extend[T: Any](part: T, *names: str) -> T:
+        longer = {}
+        for name in names:
+            old = getattr(part, name)
+            longer[name] = aligned_zeros(len(old) + 1, *old.shape[1:]).view(old.dtype)
+            longer[name][:-1], longer[name][-1] = old, old[-1]
+        return part._replace(**longer)
+
+    return learner._replace(
+        belief=extend(learner.belief, "mean", "factor", "var", "dof", "bound"),
+        evidence=extend(learner.evidence, *Evidence._fields),
+        start=extend(learner.start, "mean", "stretch", "noise_sd", "noise_var"),
+    )
 
 
 @step

@@ -68,7 +68,9 @@ def solve(rows: Rows, prior: Prior, weight: Array | None = None) -> Solution:
     return Solution(belief, evidence, start, centre, spread)
 
 
-def marginals(mean: Array, diagonal: Array, var: Array, dof: Array, prob: float) -> dict[str, Array]:
+def marginals(
+    mean: Array, diagonal: Array, var: Array, dof: Array, prob: float
+) -> dict[str, Array]:
     """Each coefficient's mean, SD and interval, given the diagonal of FᵀF."""
     scale = np.sqrt(var[..., None] * diagonal)
     half = scale * stdtrit(dof, (1 + prob) / 2)[..., None]

@@ -9,7 +9,7 @@ from bayesbandit.compiled import kernel
 from bayesbandit.validate import Array
 
 REACH = 6.3  # in normal SDs: the mass beyond is 3e-10
-SOBOL_POINTS = 2**16  # The standard error is at most that of plain Monte Carlo, 0.002.
+SOBOL_POINTS = 2**14  # Plain Monte Carlo would have a standard error of at most 0.004.
 
 # Gauss-Legendre nodes and weights on [0, 1], and the weights that integrate up to each node.
 _X, _W = legendre.leggauss(6)
@@ -88,10 +88,10 @@ def _one_row(means: Array, scales: Array, dofs: Array, out: Array) -> None:
         out[j] /= total
 
 
-def correlated(mean: Array, loadings: Array, dof: float, points: int = SOBOL_POINTS) -> Array:
+def correlated(mean: Array, loadings: Array, dof: float) -> Array:
     """For the multivariate t scores mean + loadings z, by quasi-Monte Carlo.
 
-    `mean` is (arm,) and `loadings` is (arm, any). `points` is a power of two.
+    `mean` is (arm,) and `loadings` is (arm, any).
     """
     # Equal arms are scored once, because rounding would otherwise break their tie.
     distinct, which, copies = np.unique(
@@ -99,9 +99,9 @@ def correlated(mean: Array, loadings: Array, dof: float, points: int = SOBOL_POI
     )
     root = np.linalg.qr(distinct[:, 1:].T, mode="r")
     wins = np.zeros(len(distinct))
-    for z in np.split(_student_points(len(root), dof, points), max(points // 4096, 1)):
+    for z in np.split(_student_points(len(root), dof), 4):
         wins += shares(distinct[:, 0] + z @ root).sum(0)
-    return (wins / copies)[which] / points
+    return (wins / copies)[which] / SOBOL_POINTS
 
 
 def shares(scores: Array) -> Array:
@@ -111,21 +111,21 @@ def shares(scores: Array) -> Array:
 
 
 @lru_cache(maxsize=1)
-def _student_points(size: int, dof: float, points: int) -> Array:
-    normal, other = _normal_points(size, points)
+def _student_points(size: int, dof: float) -> Array:
+    normal, other = _normal_points(size)
     if dof == np.inf:
         return normal
     from scipy import special
 
-    grid = np.linspace(-5, 5, 1001)  # The χ² quantile is slow, and smooth in the normal score.
+    grid = np.linspace(-5, 5, 101)  # The χ² quantile is slow, and smooth in the normal score.
     inflation = np.sqrt(dof / special.chdtri(dof, special.ndtr(grid)))
     return normal * np.interp(other, grid, inflation)[:, None]
 
 
 @lru_cache(maxsize=2)
-def _normal_points(size: int, points: int) -> tuple[Array, Array]:
+def _normal_points(size: int) -> tuple[Array, Array]:
     from scipy import special, stats
 
-    uniform = stats.qmc.Sobol(size + 1, rng=0).random(points) + 2.0**-31
+    uniform = stats.qmc.Sobol(size + 1, rng=0).random(SOBOL_POINTS) + 2.0**-31
     normal = special.ndtri(uniform)
     return normal[:, :-1], normal[:, -1]

@@ -49,6 +49,37 @@ def choose(
 
 
 @step
+def score_law(learner: Learner, rule: Rule, y: Array, available: Array, law: Array) -> None:
+    """The distribution of the scores that `choose` compares, before any floor.
+
+    Each arm's row of `law` gets the mean (-inf if unavailable), the degrees of freedom and the
+    scale. A wider `law` gets loadings on common standard t variables in place of the scale.
+    """
+    belief, size = learner.belief, y.shape[1]
+    along, at_random = (
+        belief.work[0],
+        rule.kind == UNIFORM or unscaled(learner.sample, y, available),
+    )
+    for arm in range(len(available)):
+        block, view = min(arm, len(belief.var) - 1), min(arm, len(y) - 1)
+        for j in range(law.shape[1]):
+            law[arm, j] = 0.0
+        law[arm, 0], law[arm, 1] = 0.0 if available[arm] else -np.inf, belief.dof[block]
+        if at_random or not available[arm]:
+            continue
+        scale = rule.explore * np.sqrt(belief.var[block])
+        length = np.sqrt(project(belief.factor[block], belief.reach, y[view], size, along))
+        law[arm, 0] = dot(belief.mean[block], y[view], size)
+        if rule.kind == BOUND:
+            law[arm, 0] += scale * length
+        elif law.shape[1] == 3:
+            law[arm, 2] = scale * length
+        else:
+            for j in range(size):
+                law[arm, 2 + j] = scale * along[j]
+
+
+@step
 def best(scores: Array, available: Array, rng: np.random.Generator) -> int:
     """The available arm with the highest score, with ties broken at random."""
     top, winner, ties = -np.inf, 0, 0

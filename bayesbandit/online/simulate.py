@@ -133,7 +133,8 @@ class _Job:
             raise ValueError(
                 f"the results would take {needed / 2**30:,.0f} GB, past the limit of "
                 f"{MAX_BYTES // 2**30} GB: use fewer rounds, replicates or checkpoints"
-                + ", or observations=False" * self.observations
+                + ", or observations=False"
+                * self.observations
             )
         self.action = np.empty((*runs, self.horizon), np.int16)
         self.outcome = np.empty((*runs, 2, self.horizon))  # reward, regret

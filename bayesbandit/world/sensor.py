@@ -1,5 +1,6 @@
 """How a hidden context becomes an observation."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
@@ -73,6 +74,12 @@ class Sensor:
     def gaussian(self) -> bool:
         """Whether x and y are jointly normal, so that E[x | y] is exactly `predictor @ y`."""
         return self.context_law == Law() and (self.noise_law == Law() or not self.noise_cov.any())
+
+    def draw(self, streams: Sequence[np.random.Generator], count: int) -> tuple[Array, Array]:
+        """`count` contexts from the first generator, seen through noise from the second."""
+        x = self.context_law.draw(streams[0], (count, self.context_dim)) @ self.context_root.T
+        noise = self.noise_law.draw(streams[1], (count, self.obs_dim)) @ self.noise_root.T
+        return x, x @ self.A.T + noise
 
     @cached_property
     def context_root(self) -> Array:

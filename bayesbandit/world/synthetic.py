@@ -193,11 +193,8 @@ class World:
             return Rounds(y, value, value, reward)
 
         sensor = self.sensor
-        x = sensor.context_law.draw(streams[0], (np.prod(shape), sensor.context_dim))
-        x = x @ sensor.context_root.T
-        noise = sensor.noise_law.draw(streams[1], (len(x), sensor.obs_dim)) @ sensor.noise_root.T
-        y = (x @ sensor.A.T + noise).reshape(*shape, -1)
-        signal = self._baseline + np.vecdot(x.reshape(*shape, -1), self._mu)
+        x, y = (part.reshape(*shape, -1) for part in sensor.draw(streams, rounds * shape[1]))
+        signal = self._baseline + np.vecdot(x, self._mu)
         value = self._baseline + np.vecdot(y, self._slopes)
         if self.bernoulli:
             reward = (streams[2].random((rounds, 1)) < expit(signal)).astype(float)
@@ -233,5 +230,3 @@ class World:
 # Gauss-Hermite quadrature against the standard normal density.
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 _WEIGHTS /= _WEIGHTS.sum()
-
-

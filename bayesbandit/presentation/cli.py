@@ -1,0 +1,104 @@
+"""The `bayesbandit` command's arguments and exit codes. It imports nothing slow."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+POLICIES = ("thompson", "paper", "sensor", "greedy", "ucb", "uniform", "oracle")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Bad input exits with 2; `check --strict` exits with 1 unless adequate."""
+    options = _parser().parse_args(argv)
+    try:
+        from bayesbandit.presentation import commands
+
+        text, record = getattr(commands, options.command)(options)
+    except (ValueError, OSError) as error:
+        print(f"bayesbandit: error: {' '.join(str(error).split())}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("bayesbandit: interrupted", file=sys.stderr)
+        return 130
+    print(json.dumps(record) if options.json else text)
+    return int(getattr(options, "strict", False) and record["verdict"] != "adequate")
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _parser() -> argparse.ArgumentParser:
+    shared = _Parser(add_help=False)
+    shared.add_argument("--seed", type=int, default=0, help="default: 0")
+    shared.add_argument("--json", action="store_true", help="print one JSON object")
+    parser = _Parser(
+        prog="bayesbandit", description="Can you trust your bandit's Gaussian posterior?"
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, parents=[shared], help=purpose, description=purpose)
+
+    demo = command("demo", "show one posterior being overconfident, and another being right")
+    demo.add_argument("--out", type=Path, default=Path("bayesbandit-demo"), metavar="DIR")
+
+    check = command("check", "give a verdict on a log, with an HTML report and netCDF results")
+    add = check.add_argument
+    add("log", type=Path, help="delimited text, Parquet, Excel, or a saved log or agent (.nc)")
+    add("--arm", default="arm", metavar="COL", help="default: arm")
+    add("--reward", default="reward", metavar="COL", help="default: reward")
+    add("--features", type=_names, metavar="A,B", help="'name*' matches several, and '' means none")
+    add("--out", type=Path, metavar="DIR", help="default: the log's name, then -check")
+    add("--strict", action="store_true", help="exit with 1 unless the verdict is adequate")
+    add = check.add_argument_group("the comparison").add_argument
+    add(
+        "--paper", type=float, metavar="V", help="test Algorithm 1 with noise SD V, not the default"
+    )
+    add("--reference", metavar="FAMILY", help="such as student_t; by default the residuals decide")
+    add("--measurement-error", type=_names, metavar="A=SD,B=SD", help="the features' error SDs")
+    add("--checkpoints", action="store_true", help="also find the round from which it is adequate")
+    add = check.add_argument_group("reading the table, as in bayesbandit.read_log").add_argument
+    add("--time", metavar="COL", help="order the rounds by this column")
+    add("--round", metavar="COL", help="identifies the round, if each arm has a row")
+    add("--chosen", metavar="COL", help="marks the played row of a round")
+    add("--categorical", type=_names, default=[], metavar="A,B", help="numbers that are only codes")
+    add("--no-intercept", dest="intercept", action="store_false")
+    add("--missing", choices=("error", "drop", "impute"), default="error")
+    add("--decimal", choices=(".", ","), metavar="MARK")
+    add("--dayfirst", action=argparse.BooleanOptionalAction)
+    add("--case", choices=("merge", "keep"))
+    add("--sheet")
+
+    add = command("simulate", "run policies in a random world, and save the run").add_argument
+    add(
+        "--policies",
+        type=_names,
+        default=POLICIES[:2],
+        metavar="A,B",
+        help=f"of {', '.join(POLICIES)}",
+    )
+    for name, default in (
+        ("arms", 5), ("context-dim", 20), ("obs-dim", 10), ("reward-sd", 0.5), ("horizon", 5000),
+        ("replicates", 50),
+    ):  # fmt: skip
+        add(
+            f"--{name}",
+            type=type(default),
+            default=default,
+            metavar="N",
+            help=f"default: {default}",
+        )
+    add("--shared", action="store_true", help="one parameter for all arms")
+    add("--common", action="store_true", help="one observation for all arms")
+    add("--observations", action="store_true", help="keep y, so that each replicate is a log")
+    add("--out", type=Path, metavar="FILE", help="save the run as netCDF")
+    return parser

@@ -1,0 +1,183 @@
+"""Plots. Each takes a result and returns a matplotlib figure."""
+
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.special import ndtri
+
+from bayesbandit.checks import thresholds
+from bayesbandit.checks.comparison import Comparison
+from bayesbandit.checks.coverage import coverage
+from bayesbandit.presentation.style import (
+    BAND,
+    CLOSED,
+    COLOURS,
+    GUIDE,
+    REFERENCE,
+    Figure,
+    legend,
+    log_rounds,
+    panels,
+    text,
+)  # fmt: skip
+
+
+def plot_regret(run: xr.Dataset) -> Figure:
+    """Each policy's mean cumulative regret, with the middle 80% of replicates."""
+    figure, (ax,) = panels()
+    regret = run.regret.isel(time=np.unique(np.linspace(0, run.sizes["time"] - 1, 300).astype(int)))
+    for one, colour in zip(regret.transpose("policy", ...), cycle(COLOURS)):
+        ax.fill_between(
+            one.time, *one.quantile([0.1, 0.9], "replicate"), color=colour, alpha=0.15, lw=0
+        )
+        ax.plot(one.time, one.mean("replicate"), color=colour, label=text(one.policy.item()))
+    ax.set(xlabel="Rounds", ylabel="Cumulative regret")
+    legend(figure, ax)
+    return figure
+
+
+def plot_coverage(run: xr.Dataset) -> Figure:
+    """How often each policy's intervals hold the true η, with two standard errors."""
+    figure, (ax,) = panels()
+    found = coverage(run)
+    for name, colour in zip(found.policy.values, cycle(COLOURS)):
+        one = found.sel(policy=name)
+        ax.errorbar(
+            one.checkpoint,
+            one.coverage,
+            2 * one.se,
+            marker="o",
+            ms=4,
+            color=colour,
+            label=text(name),
+        )
+    ax.axhline(run.prob, color=GUIDE, ls="--", lw=1, label=f"nominal {run.prob:.0%}")
+    ax.set(ylabel="True η inside the interval", ylim=(0, 1.03))
+    ax.yaxis.set_major_formatter("{x:.0%}")
+    log_rounds(ax)
+    legend(figure, ax)
+    return figure
+
+
+def plot_discrepancy(result: Comparison) -> Figure:
+    """Each quantity's shift and SD ratio, over the limits for typical and for worst cases."""
+    figure, axes = panels(2)
+    tables = {"Coefficients": result.coefficients, "Expected rewards": result.rewards}
+    for ax, (title, table) in zip(axes, tables.items(), strict=True):
+        shift, ratio = table["shift"].values.ravel(), table.sd_ratio.values.ravel().clip(1 / 32, 32)
+        for half, factor, style in (
+            (thresholds.WORST_SHIFT, thresholds.WORST_RATIO, {"color": BAND, "label": "worst-case limit"}),
+            (thresholds.TYPICAL_SHIFT, thresholds.TYPICAL_RATIO, {"color": "#C8C8C8", "label": "typical limit"}),
+        ):  # fmt: skip
+            ax.fill_between([-half, half], 1 / factor, factor, lw=0, **style)
+        ax.scatter(shift, ratio, s=16 if len(shift) < 300 else 5, color=CLOSED, alpha=0.6, lw=0)
+        reach = np.nanmax([*np.abs(shift[np.isfinite(shift)]), 1.5]) * 1.08
+        spread = np.nanmax([*ratio, *(1 / ratio), 2]) * 1.1
+        ticks = [t for t in (1 / 16, 1 / 4, 1 / 2, 1, 2, 4, 16) if 1 / spread < t < spread]
+        ax.set(title=title, yscale="log", xlim=(-reach, reach), ylim=(1 / spread, spread))
+        ax.set_yticks(ticks, [f"{tick:.3g}" for tick in ticks])
+        ax.set_xlabel("Shift of the mean, in reference SDs")
+        ax.minorticks_off()
+    axes[0].set_ylabel("SD ratio (below 1: too narrow)")
+    legend(figure, axes[0])
+    return figure
+
+
+def plot_forest(result: Comparison, most: int = 15) -> Figure:
+    """Both posteriors' intervals, for the `most` coefficients on which they differ most."""
+    table = result.coefficients.stack(entry=("arm", "feature"))
+    gap = np.hypot(
+        table["shift"] / thresholds.WORST_SHIFT,
+        np.log(table.sd_ratio) / np.log(thresholds.WORST_RATIO),
+    )
+    table = table.isel(entry=np.argsort(-gap.values)[: min(most, int(np.isfinite(gap).sum()))])
+    rows, z = np.arange(table.sizes["entry"]), ndtri((1 + result.closed.prob) / 2)
+    figure, (ax,) = panels(height=1.3 + 0.27 * len(rows))
+    # Coefficients have their features' units, so each is drawn in its own reference SDs.
+    ax.errorbar(0 * rows, rows - 0.16, xerr=z, fmt="o", ms=4, color=REFERENCE, label="reference")
+    ax.errorbar(
+        table["shift"],
+        rows + 0.16,
+        xerr=z * table.sd_ratio,
+        fmt="s",
+        ms=4,
+        color=CLOSED,
+        label="closed form",
+    )
+    ax.set_yticks(
+        rows, [f"{text(arm, 16)} · {text(feature)}" for arm, feature in table.entry.values]
+    )
+    ax.set(ylim=(len(rows) - 0.4, -0.6), ylabel="Arm · feature")
+    ax.set_xlabel(f"Mean ± {z:.2f} SD, in reference SDs from the reference mean")
+    legend(figure, ax)
+    return figure
+
+
+def plot_decisions(result: Comparison) -> Figure:
+    """Expected rewards and choice probabilities, for each arm at logged observations."""
+    figure, axes = panels(2)
+    table = result.rewards.where(result.rewards.closed_sd.notnull())
+    for ax, name, title in zip(
+        axes, ("mean", "choice"), ("Expected reward", "Choice probability"), strict=True
+    ):
+        x, y = (table[f"{side}_{name}"].values.ravel() for side in ("reference", "closed"))
+        ax.scatter(x, y, s=5, color=CLOSED, alpha=0.5, lw=0)
+        ax.axline((np.nanmean(x),) * 2, slope=1, color=GUIDE, ls="--", lw=1)
+        ax.set(title=title, xlabel="Reference", ylabel="Closed form")
+        ax.locator_params(nbins=5)
+    return figure
+
+
+def plot_history(result: Comparison) -> Figure:
+    """The verdict at each checkpoint, and how near its worst criterion came to the limit."""
+    if result.history is None:
+        raise ValueError("plot_history needs compare(..., checkpoints=True)")
+    figure, (ax,) = panels()
+    history = result.history
+    ratio = history.criterion.str.contains("ratio")
+    used = xr.where(
+        ratio, np.log(history.value.clip(1)) / np.log(history.limit), history.value / history.limit
+    )
+    used = used.max("criterion")
+    ax.plot(history.checkpoint, used, color=GUIDE, lw=1)
+    styles: dict[str, Any] = {
+        "adequate": ("o", REFERENCE),
+        "inadequate": ("X", CLOSED),
+        "inconclusive": ("s", GUIDE),
+    }
+    for verdict, (marker, colour) in styles.items():
+        if (here := history.verdict == verdict).any():
+            ax.plot(history.checkpoint[here], used[here], marker, ms=8, color=colour, label=verdict)
+    ax.axhline(1, color=GUIDE, ls="--", lw=1, label="limit")
+    ax.set(ylabel="Worst criterion, over its limit", ylim=(0, None))
+    log_rounds(ax)
+    legend(figure, ax)
+    return figure
+
+
+def plot_calibration(calibration: xr.Dataset) -> Figure:
+    """Each quantity's rank ECDF less the uniform's, over the band that they should stay in."""
+    figure, (ax,) = panels()
+    level = calibration.level
+    ax.fill_between(
+        level, calibration.lower - level, calibration.upper - level, color=BAND, label="99% band"
+    )
+    failed = calibration.quantity[~calibration.passed].values[::-1][:3]
+    colours = dict(zip(failed, COLOURS[1:], strict=False))
+    for one in calibration.ecdf:
+        name = one.quantity.item()
+        style = (
+            {"color": colours[name], "label": text(name)}
+            if name in colours
+            else {"color": REFERENCE, "lw": 0.8, "alpha": 0.5}
+        )
+        ax.plot(level, one - level, **style)
+    ax.set(
+        xlabel="Rank of the truth among the posterior's draws",
+        ylabel="ECDF less uniform",
+        xlim=(0, 1),
+    )
+    legend(figure, ax)
+    return figure
