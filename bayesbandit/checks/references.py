@@ -17,12 +17,11 @@ from bayesbandit.offline.pilot import Pilot
 from bayesbandit.offline.predict import Predictions
 from bayesbandit.offline.problem import Problem
 from bayesbandit.offline.reference import FAMILIES, AnySensor, Reference
+from bayesbandit.offline.sensing import MAX_MIXTURE_ROWS
 from bayesbandit.online.prior import Prior
 from bayesbandit.validate import Array
 from bayesbandit.world.sensor import Sensor
 
-# By default x is sampled row by row only up to this size, which takes a few minutes.
-MOST_LATENT = 25_000
 _CHECK_DRAWS = 40  # for the expected reward at every row, which needs no more
 
 
@@ -98,8 +97,8 @@ def _nonlinear_sensor(sensor: AnySensor | None) -> bool:
 def _unsuited(sensor: AnySensor, rows: Rows) -> str | None:
     if not isinstance(sensor, Sensor) or sensor.gaussian:
         return None
-    large = len(rows) * sensor.context_dim > MOST_LATENT
-    return contexts.obstacle(sensor) or ("the log is too long for a latent x" if large else None)
+    large = len(rows) > MAX_MIXTURE_ROWS
+    return contexts.obstacle(sensor) or ("the log is too long to integrate x" if large else None)
 
 
 def _sample(pilot: Pilot, *sampling: Any) -> Fitted:

@@ -1,7 +1,4 @@
-"""What an observation says about its hidden context, under a known sensor of any law.
-
-Everything here is in terms of u, the independent components in x = `context_root` u.
-"""
+"""What an observation says about its hidden context, under a known sensor that is not normal."""
 
 import itertools
 from typing import NamedTuple
@@ -13,88 +10,131 @@ from bayesbandit.validate import Array
 from bayesbandit.world.laws import Law
 from bayesbandit.world.sensor import Sensor
 
-NODES = 256
-MAX_SIGN_DIM = 10
+MAX_CONTEXT_DIM = 10  # Past this there are too many ±1 states, and too few points carry weight.
+POINTS = 2048
 NEGLIGIBLE = 1e-10  # the weight below which a ±1 state is dropped
 
 
-class Nodes(NamedTuple):
-    """p(u | y) for each row, as weighted points."""
+class Mixture(NamedTuple):
+    """p(x | y) for each row, as a mixture of normals, or of points where `cov` is None."""
 
-    u: Array  # (row, node, context)
-    log_weight: Array  # (row, node), normalised
-    free: Array  # like u, on the unbounded scale that `bounded` maps to u
+    mean: Array  # (row, component, context)
+    log_weight: Array  # (row, component)
+    cov: Array | None = None  # (row, component, context, context)
 
-    def mean(self, values: Array) -> Array:
-        """(row, context): the weighted mean of `values`, which is shaped like `u`."""
-        return np.einsum("tk,tki->ti", np.exp(self.log_weight), values)
-
-    def cov(self, a: Array, b: Array) -> Array:
-        """(row, context, context): the weighted covariance of `a` with `b`."""
-        weighted = (a - self.mean(a)[:, None]) * np.exp(self.log_weight)[..., None]
-        return weighted.mT @ (b - self.mean(b)[:, None])
+    def moments(self) -> tuple[Array, Array]:
+        """Each row's E[x | y] and Cov(x | y)."""
+        weight = np.exp(self.log_weight)
+        centre = np.vecmat(weight, self.mean)
+        offset = self.mean - centre[:, None]
+        within = 0 if self.cov is None else np.einsum("tk,tkij->tij", weight, self.cov)
+        return centre, (offset * weight[..., None]).mT @ offset + within
 
 
 def obstacle(sensor: Sensor) -> str | None:
-    """Why a model with this sensor cannot be sampled, if it cannot."""
+    """Why x cannot be integrated out under this sensor, if it cannot."""
     if sensor.gaussian:
         return None
-    discrete = sensor.context_law.name == "sign"
-    if (
-        np.linalg.matrix_rank(np.linalg.pinv(sensor.noise_root) @ sensor.noise_root)
-        < sensor.obs_dim
-    ):
+    if not regular(sensor):
         return "a sensor that is not normal needs a noise covariance of full rank"
-    if discrete and sensor.context_dim > MAX_SIGN_DIM:
-        return f"±1 contexts are summed over exactly, for at most {MAX_SIGN_DIM} dimensions"
-    if sensor.noise_law.name == "sign" or (sensor.noise_law.name == "uniform" and not discrete):
-        return f"sensor noise with the law {sensor.noise_law.name!r} gives MCMC no gradient"
+    if sensor.context_dim > MAX_CONTEXT_DIM:
+        return f"a sensor that is not normal may have at most {MAX_CONTEXT_DIM} context dimensions"
+    noise = sensor.noise_law.name
+    if noise == "sign" or (noise == "uniform" and sensor.context_law.name != "sign"):
+        return f"sensor noise with the law {noise!r} leaves too little room to integrate x over"
     return None
 
 
-def whitened(sensor: Sensor, y: Array) -> tuple[Array, Array]:
-    """y and the map from u to it, both rescaled so that the noise has independent unit entries."""
-    inverse = np.linalg.inv(sensor.noise_root)
-    return y @ inverse.T, inverse @ sensor.A @ sensor.context_root
+def regular(sensor: Sensor) -> bool:
+    """Whether y has a density given x."""
+    root = sensor.noise_root
+    return np.linalg.matrix_rank(root / np.diag(root).clip(1e-300)[:, None]) == sensor.obs_dim
 
 
-def nodes(sensor: Sensor, y: Array) -> Nodes:
+def points(sensor: Sensor, y: Array) -> Mixture:
     """Every plausible state for ±1 contexts, and otherwise adaptive importance sampling."""
-    seen, mixing = whitened(sensor, y)
-    size, law = sensor.context_dim, sensor.context_law
+    size, law, inverse = sensor.context_dim, sensor.context_law, np.linalg.inv(sensor.noise_root)
+    seen, mixing = y @ inverse.T, inverse @ sensor.A @ sensor.context_root
 
     def weigh(u: Array, log_ratio: Array | float) -> Array:
         total = log_ratio + logpdf(sensor.noise_law, seen[:, None] - u @ mixing.T).sum(-1)
         if np.isneginf(total.max(1)).any():
             raise ValueError("the log has observations that this sensor cannot produce")
-        return special.log_softmax(total, axis=1)
+        return special.log_softmax(total, axis=1).clip(-700)
 
     if law.name == "sign":
         states = np.array(list(itertools.product((-1.0, 1.0), repeat=size)))
         log_weight = weigh(states[None], 0.0)
-        kept = (log_weight > np.log(NEGLIGIBLE)).sum(1).max()
-        order = np.argsort(-log_weight, axis=1)[:, :kept]
-        log_weight = np.take_along_axis(log_weight, order, 1).clip(-700)
-        return Nodes(states[order], log_weight, states[order])
+        order = np.argsort(-log_weight, axis=1)[:, : (log_weight > np.log(NEGLIGIBLE)).sum(1).max()]
+        x = states[order] @ sensor.context_root.T
+        return Mixture(x, np.take_along_axis(log_weight, order, 1))
 
-    # A heavy-tailed proposal, moved three times onto each row's own posterior.
-    proposal = stats.t(6)
-    points = proposal.ppf(stats.qmc.Sobol(size, rng=0).random(NODES // 2))
-    points = np.vstack([points, -points])
+    # A heavy-tailed proposal, moved onto each row's own posterior with ever more points.
+    # A uniform component is reached through a standard normal, so that no point falls outside.
+    proposal, uniform = stats.t(6), law.name == "uniform"
+    steps = proposal.ppf(stats.qmc.Sobol(size, rng=0).random(POINTS // 2))
     centre = y @ sensor.unit_predictor.T
     cov = np.broadcast_to(sensor.unit_error_cov + 1e-12 * np.eye(size), (len(y), size, size))
-    for _ in range(4):
-        free = centre[:, None] + points @ np.linalg.cholesky(cov).mT
-        u = bounded(law, free)
-        prior = logpdf(Law() if law.name == "uniform" else law, free).sum(-1)
-        found = Nodes(u, weigh(u, prior - proposal.logpdf(points).sum(-1)), free)
-        centre, cov = found.mean(free), 0.8 * found.cov(free, free) + 0.2 * cov
+    for share in (16, 16, 8, 8, 2):
+        z = np.vstack([steps[: POINTS // share], -steps[: POINTS // share]])
+        free = centre[:, None] + z @ np.linalg.cholesky(cov).mT
+        u = law.scale * special.erf(free / np.sqrt(2)) if uniform else free
+        prior = logpdf(Law() if uniform else law, free).sum(-1)
+        log_weight = weigh(u, prior - proposal.logpdf(z).sum(-1))
+        centre, spread = Mixture(free, log_weight).moments()
+        cov = 0.8 * spread + 0.2 * cov
+    return Mixture(u @ sensor.context_root.T, log_weight)
+
+
+def expected(sensor: Sensor, y: Array) -> Array:
+    """E[x | y]."""
+    return np.vstack([points(sensor, y[part]).moments()[0] for part in chunks(len(y), 32)])
+
+
+def mixture(sensor: Sensor, y: Array) -> Mixture:
+    """p(x | y) in few terms: the ±1 states, or four normals with the points' mean and covariance."""
+    clouds = (points(sensor, y[part]) for part in chunks(len(y), 32))
+    if sensor.context_law.name != "sign":
+        return Mixture(*map(np.concatenate, zip(*map(_condense, clouds), strict=True)))
+    parts = list(clouds)
+    shape = len(y), max(part.mean.shape[1] for part in parts)
+    found = Mixture(np.zeros((*shape, sensor.context_dim)), np.full(shape, -700.0))
+    for rows, part in zip(chunks(len(y), 32), parts, strict=True):
+        states = slice(part.mean.shape[1])
+        found.mean[rows, states], found.log_weight[rows, states] = part.mean, part.log_weight
     return found
 
 
-def bounded(law: Law, free: Array) -> Array:
-    """A uniform component is a transformed standard normal. The other laws need no transform."""
-    return law.scale * special.erf(free / np.sqrt(2)) if law.name == "uniform" else free
+def _condense(cloud: Mixture) -> Mixture:
+    """Fit four normals to weighted points by EM, whose every step keeps the first two moments."""
+    centre, cov = cloud.moments()
+    values, vectors = np.linalg.eigh(cov)
+    root = vectors * np.sqrt(values.clip(1e-14 * values[:, -1:] + 1e-300))[:, None]
+    z, weight = (cloud.mean - centre[:, None]) @ np.linalg.inv(root).mT, np.exp(cloud.log_weight)
+    size, radius = z.shape[-1], np.vecdot(z, z)
+    # Start from the centre and the tails, each split along the direction of skew.
+    side = np.matvec(z, np.vecmat(weight * radius, z) + 1e-9) > 0
+    member = (2 * (radius > size) + side)[:, None] == np.arange(4)[:, None]
+    row, column = np.triu_indices(size)
+    terms = np.concatenate([np.ones((*z.shape[:2], 1)), z, z[..., row] * z[..., column]], axis=-1)
+    for _ in range(8):
+        sums = (member * weight[:, None]) @ terms
+        share = sums[..., 0].clip(1e-300)
+        mean, spread = (
+            sums[..., 1 : size + 1] / share[..., None],
+            np.empty((*share.shape, size, size)),
+        )
+        spread[..., row, column] = spread[..., column, row] = (
+            sums[..., size + 1 :] / share[..., None]
+        )
+        spread += 1e-4 * np.eye(size) - mean[..., None] * mean[..., None, :]
+        precision = np.linalg.inv(spread)
+        pull = np.matvec(precision, mean)
+        level = np.log(share) - (np.linalg.slogdet(spread)[1] + np.vecdot(mean, pull)) / 2
+        bend = -precision[..., row, column] * np.where(row == column, 0.5, 1)
+        member = special.softmax(np.concatenate([level[..., None], pull, bend], -1) @ terms.mT, 1)
+    root = root[:, None]
+    return Mixture(centre[:, None] + np.matvec(root, mean), np.log(share), root @ spread @ root.mT)
 
 
 def logpdf(law: Law, value: Array) -> Array:
@@ -107,6 +147,6 @@ def logpdf(law: Law, value: Array) -> Array:
     return -np.abs(z) if law.name == "laplace" else -0.5 * z**2
 
 
-def chunks(rows: int, size: int = 512) -> list[slice]:
+def chunks(rows: int, size: int) -> list[slice]:
     """Consecutive slices that cover `rows` rows."""
     return [slice(first, min(first + size, rows)) for first in range(0, rows, size)]

@@ -162,7 +162,7 @@ def _add_pooling(found: Target, fit: Quadratic, noise: Array) -> None:
     axes = np.linalg.eigh((loadings.mT @ loadings).sum(0)).eigenvectors
     turn, information = fit.rotation @ axes, ((loadings @ axes) ** 2).sum(1)
     estimates = np.vecmat(fit.peak(noise), turn)
-    found.data |= {"turn": turn, "information": information, "estimates": estimates}
+    found.data |= {"axes": axes, "turn": turn, "information": information, "estimates": estimates}
     weight = information / (1 + information)
     scatter = (weight * (estimates - estimates.mean(0)) ** 2).sum() / weight.sum().clip(1e-9)
     found.free("common", np.zeros(len(axes)))
@@ -177,6 +177,6 @@ def _declare_pooling(graph: Graph) -> tuple[Tensor, Tensor]:
     common = (weight * data["estimates"]).sum(0) / precision + graph.free["common"] / precision**0.5
     graph.prior("common", dist.STANDARD, common)
     graph.add(-0.5 * pt.log(precision))
-    graph.kept["arm_spread"] = spread
+    graph.kept |= {"arm_spread": spread, "common": data["axes"] @ common}
     first = pt.zeros(data["turn"].shape[:1], "int64")
     return block_matvec(data["turn"], common.reshape((1, -1)), first), spread

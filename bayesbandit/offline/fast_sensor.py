@@ -12,14 +12,13 @@ import scipy.linalg
 from scipy.optimize import brentq
 
 from bayesbandit.offline import distributions as dist
-from bayesbandit.offline import fast, latent, learned
+from bayesbandit.offline import contexts, fast, learned, quadrature
 from bayesbandit.offline.distributions import Tensor
 from bayesbandit.offline.families import Values
 from bayesbandit.offline.pilot import Pilot
 from bayesbandit.offline.row_dot import block_matvec, row_dot
 from bayesbandit.offline.sampler import Graph, Target
 from bayesbandit.validate import Array
-from bayesbandit.world.laws import Law
 
 
 class Form(NamedTuple):
@@ -29,7 +28,6 @@ class Form(NamedTuple):
     additive: bool
     kind: str
     level: int  # 1 with an intercept, which is the first coefficient
-    laws: tuple[Law, Law] | None  # of the contexts and the sensor noise, where x is sampled
 
 
 def target(pilot: Pilot) -> Target:
@@ -38,10 +36,7 @@ def target(pilot: Pilot) -> Target:
     assert sensing
     sensor, rows, family = sensing.estimate, problem.rows, problem.family
     level = int(rows.intercept >= 0)
-    laws = (sensor.context_law, sensor.noise_law) if sensing.kind == "latent" else None
-    found = Target(
-        _declare, Form(problem.reference.family, family.additive, sensing.kind, level, laws)
-    )
+    found = Target(_declare, Form(problem.reference.family, family.additive, sensing.kind, level))
     found.data["constant"] = rows.chosen[0, rows.intercept] if level else 0.0
 
     error_cov = sensor.error_cov
@@ -51,7 +46,11 @@ def target(pilot: Pilot) -> Target:
         found.data |= {"predictor": sensor.predictor, "error_cov": error_cov}
     centred = rows.chosen[:, sensing.sensed] - sensing.offset
     if not sensor.gaussian:
-        error_cov = latent.add(found, sensor, centred)
+        mixture = contexts.mixture(sensor, centred)
+        found.data |= {"means": mixture.mean, "log_weight": mixture.log_weight}
+        if mixture.cov is not None:
+            found.data["covs"] = mixture.cov.reshape(*mixture.log_weight.shape, -1)
+        error_cov = mixture.moments()[1].mean(0)
     if sensor.gaussian and pilot.exact:
         # η acts on [intercept, y − offset], so move the offset out of the rows' QR factor.
         data, size = problem.closed.evidence.data, len(rows.features)
@@ -65,7 +64,6 @@ def target(pilot: Pilot) -> Target:
         fast.add_shapes(found, pilot)
         if sensor.gaussian:
             found.data["y"] = centred
-            found.free("hidden", np.zeros(len(rows)))
     _add_coefficients(found, pilot, np.pad(error_cov, (level, 0)) * family.additive)
     if family.scale:
         found.data["typical_scale"] = problem.typical_scale
@@ -128,26 +126,23 @@ def _declare(graph: Graph, form: Form) -> None:
         fast.normal_likelihood(graph, squares, scale**2 + hidden_var)
         return
 
-    block, r = data["block"], data["r"]
-    base = (data["constant"] * baseline)[block]
-    values = Values(
-        base, scale=1.0 if scale is None else scale[block], **fast.declare_shapes(graph)
-    )
-    noise = values.scale if form.additive else None
-    if form.kind == "discrete":
-        values = values._replace(
-            location=base[:, None] + latent.signals(graph, mu),
-            scale=pt.shape_padright(values.scale),
-        )
-        each = dist.reward(form.family, values).logp(r[:, None]) + data["log_weight"]
-        graph.add(pt.logsumexp(each, axis=1))
-        return
-    if form.laws:
-        signal = latent.declare(graph, form.laws, mu, r - base, noise)
+    # x is integrated out: given y, xᵀμ is a mixture of normals, (row, component).
+    block, log_weight = data["block"], 0.0
+    if "means" in data:
+        signal, log_weight = block_matvec(data["means"], mu, block), data["log_weight"][..., None]
+        var = pt.as_tensor(np.full((1, 1), 1e-300))
+        if "covs" in data:
+            outer = (mu[:, :, None] * mu[:, None, :]).reshape((mu.shape[0], -1))
+            var = block_matvec(data["covs"], outer, block).clip(1e-300, np.inf)
     else:
-        expected, sd = row_dot(data["y"], block, slopes), pt.sqrt(hidden_var.clip(1e-300, np.inf))
-        signal = expected + latent.declare_scalar(graph, sd[block], r - base - expected, noise)
-    graph.add(dist.reward(form.family, values._replace(location=base + signal)).logp(r))
+        signal = row_dot(data["y"], block, slopes)[:, None]
+        var = hidden_var.clip(1e-300, np.inf)[block][:, None]
+    values = Values((data["constant"] * baseline)[block][:, None] + signal)
+    if scale is not None:
+        values = values._replace(scale=scale[block][:, None], **fast.declare_shapes(graph))
+    family, values, nodes = quadrature.integrate(form.family, values, var, pt.special.log_softmax)
+    each = dist.reward(family, values).logp(data["r"][:, None, None]) + log_weight + nodes
+    graph.add(pt.logsumexp(each, axis=(1, 2)))
 
 
 def _declare_coefficients(graph: Graph, form: Form) -> tuple[Tensor, Tensor]:
@@ -163,10 +158,6 @@ def _declare_coefficients(graph: Graph, form: Form) -> tuple[Tensor, Tensor]:
         scale = total * pt.exp(log_left.sum(1) / 2)
         graph.add(log_room + log_left / 2)
         graph.prior("scale", dist.share_prior(data["typical_scale"]), scale)
-    elif "scale" in graph.free:
-        scale = fast.positive(graph, "scale")
-        graph.prior("scale", dist.scale_prior(data["typical_scale"], form.additive), scale)
-    if scale is not None:
         graph.kept["scale"] = scale
     whitened = block_matvec(data["axes"], w)
     z = whitened - data["origin"]

@@ -28,7 +28,7 @@ def hidden_context(tree: xr.DataTree, time: Any, seed: int | None = None) -> xr.
     -------
     xr.DataArray
         (chain, draw, [time,] context), in step with the fit's draws. With normal sensors and noise
-        they are exact. Otherwise they are resampled from a grid or from 256 weighted points.
+        they are exact. Otherwise they are resampled from a grid or from 2,048 weighted points.
     """
     problem = problem_of(tree)
     sensing, rows = problem.sensing, problem.rows
@@ -59,10 +59,9 @@ def hidden_context(tree: xr.DataTree, time: Any, seed: int | None = None) -> xr.
             error += np.matvec(error_cov, mu) * (move / (sd**2).clip(1e-300) * (sd > 0))[:, None]
             x[:, i] = np.matvec(predictor, y) + error
         else:
-            nodes = contexts.nodes(sensor, y[None])
-            points = nodes.u[0] @ root.T
+            (points,), (log_weight,), _ = contexts.points(sensor, y[None])
             signal = (linear - mu @ predictor @ y)[:, None] + mu @ points.T
-            x[:, i] = points[_resample(fit, rng, t, signal, nodes.log_weight[0])]
+            x[:, i] = points[_resample(fit, rng, t, signal, log_weight)]
     chain, draw = tree["posterior/chain"].values, tree["posterior/draw"].values
     found = xr.DataArray(
         x.reshape(len(chain), len(draw), *x.shape[1:]),

@@ -9,6 +9,7 @@ import xarray as xr
 
 from bayesbandit.logs.schema import unpack
 from bayesbandit.offline import distributions as dist
+from bayesbandit.offline.contexts import regular
 from bayesbandit.offline.distributions import Tensor
 from bayesbandit.offline.families import Values
 from bayesbandit.offline.problem import Predictor, Problem
@@ -107,7 +108,7 @@ def _known_sensor(sensor: Sensor, seen: Any) -> Tensor:
     else:
         u = dist.component(sensor.context_law).declare("u", dims=dims)
     x, noise_sd = u @ sensor.context_root.T, np.diag(sensor.noise_root)
-    if np.linalg.matrix_rank(sensor.noise_root / noise_sd.clip(1e-300)[:, None]) < sensor.obs_dim:
+    if not regular(sensor):
         y = pm.Data("y", seen, dims=("time", "sensed"))
         noise = pm.Normal("noise", dims=("time", "sensed")) @ sensor.noise_root.T
         return _given_exact(y, x, x @ sensor.A.T + noise, sensor.predictor, "time")

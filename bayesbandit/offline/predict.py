@@ -6,17 +6,16 @@ from typing import Self
 
 import numpy as np
 import xarray as xr
-from scipy.special import logsumexp
+from scipy.special import log_softmax, logsumexp
 
 from bayesbandit.logs.schema import unpack
-from bayesbandit.offline import contexts
-from bayesbandit.offline.families import Values
+from bayesbandit.offline import contexts, quadrature
+from bayesbandit.offline.families import BY_NAME, Family, Values
 from bayesbandit.offline.problem import Problem
 from bayesbandit.records import from_record
 from bayesbandit.validate import Array
 
 WORKSPACE = 4_000_000  # numbers in any one intermediate array
-_POINTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(40)
 
 
 def problem_of(tree: xr.DataTree) -> Problem:
@@ -58,31 +57,32 @@ class Predictions:
 
     def mean(self, y: Array, arm: Array, rounds: Array) -> Array:
         """The expected reward, in the reward's own units."""
-        problem, means = self.problem, []
+        problem = self.problem
+        if self.linear and not problem.reference.change_at:
+            return _by_arm(self.draws["eta"], y, arm)
         if problem.sensing and problem.family.additive:
-            if self.linear:
-                return _by_arm(self.draws["eta"], y, arm)
-            contexts_ = problem.sensing.expected_context(y)
-            return self._baseline(y, arm) + _by_arm(self.draws["mu"], contexts_, arm)
-        for _, values, log_weight in self._parts(y, arm, rounds):
-            means.append((problem.family.mean(values) * np.exp(log_weight)).sum(-1))
+            x = problem.sensing.expected_context(y)
+            return self._baseline(y, arm) + _by_arm(self.draws["mu"], x, arm)
+        parts = self._parts(y, arm, rounds)
+        means = [(family.mean(p) * np.exp(weight)).sum(-1) for _, family, p, weight in parts]
         return problem.low + problem.step * np.concatenate(means, axis=1)
 
     def logpdf(self, y: Array, arm: Array, rounds: Array, r: Array) -> Array:
         """log p(r | y), with x integrated out."""
         parts = []
-        for part, values, log_weight in self._parts(y, arm, rounds):
-            each = self.problem.family.logpdf(r[part, None], values) + log_weight
+        for part, family, values, log_weight in self._parts(y, arm, rounds):
+            each = family.logpdf(r[part, None], values) + log_weight
             parts.append(each[..., 0] if each.shape[-1] == 1 else logsumexp(each, axis=-1))
         return np.concatenate(parts, axis=1)
 
     def draw(self, y: Array, arm: Array, rounds: Array, rng: np.random.Generator) -> Array:
         """A new reward."""
         parts = []
-        for _, values, log_weight in self._parts(y, arm, rounds):
-            node = pick(rng, np.broadcast_to(log_weight, values.location.shape))
-            values = values._replace(location=np.take_along_axis(values.location, node, -1))
-            parts.append(self.problem.family.draw(rng, values)[..., 0])
+        for _, family, values, log_weight in self._parts(y, arm, rounds):
+            if values.location.shape[-1] > 1:
+                node = pick(rng, log_weight)
+                values = Values(*(np.take_along_axis(v, node, -1) for v in values))
+            parts.append(family.draw(rng, values)[..., 0])
         return np.concatenate(parts, axis=1)
 
     def given(self, signal: Array, arm: Array) -> Values:
@@ -92,36 +92,48 @@ class Predictions:
         scale = draws.get("reward_sd", draws.get(family.scale or ""))
         return values if scale is None else values._replace(scale=scale[:, arm, None])
 
-    def _parts(self, y: Array, arm: Array, rounds: Array) -> Iterator[tuple[slice, Values, Array]]:
-        """p(r | y) as a mixture over nodes, for a few rows at a time."""
+    def _parts(
+        self, y: Array, arm: Array, rounds: Array
+    ) -> Iterator[tuple[slice, Family, Values, Array]]:
+        """p(r | y) as a mixture with log weights, (draw, row, node), a few rows at a time."""
         problem, draws, sensing = self.problem, self.draws, self.problem.sensing
-        mixed = sensing and not (sensing.estimate.gaussian and "residual_sd" in draws)
-        size = max(WORKSPACE // (self.count * (contexts.NODES if mixed else 1)), 1)
-        for part in contexts.chunks(len(y), size):
-            seen, played, log_weight = y[part], arm[part], np.zeros(1)
-            if sensing and not sensing.estimate.gaussian:
-                nodes = contexts.nodes(sensing.estimate, seen[:, sensing.sensed])
-                mu = draws["mu"][:, played] @ sensing.estimate.context_root
-                signal = self._baseline(seen, played)[..., None] + np.matvec(nodes.u, mu)
-                yield part, self.given(signal, played), nodes.log_weight
+        nodes = quadrature.MOST_NODES if sensing and "residual_sd" not in draws else 1
+        nodes *= 64 if sensing and not sensing.estimate.gaussian else 1
+        for part in contexts.chunks(len(y), max(WORKSPACE // (self.count * nodes), 1)):
+            seen, played = y[part], arm[part]
+            if sensing:
+                yield part, *self._over_contexts(seen, played)
                 continue
-            design = seen if sensing else problem.design(seen, rounds[part])
-            signal = _by_arm(draws["eta"], seen, played)[..., None]
+            signal = _by_arm(draws["eta"], seen, played)
             if "extra" in draws:
-                signal += _by_arm(draws["extra"], design[:, seen.shape[1] :], played)[..., None]
-            values = self.given(signal, played)
-            if mixed:
-                signal = signal + draws["hidden_sd"][:, played, None] * _POINTS
-                values, log_weight = (
-                    values._replace(location=signal),
-                    np.log(_WEIGHTS / _WEIGHTS.sum()),
-                )
-            elif sensing:
-                values = values._replace(scale=draws["residual_sd"][:, played, None])
-            elif (second := problem.second_design(seen)) is not None:
+                terms = problem.design(seen, rounds[part])[:, seen.shape[1] :]
+                signal += _by_arm(draws["extra"], terms, played)
+            values = self.given(signal[..., None], played)
+            if (second := problem.second_design(seen)) is not None:
                 slopes = draws["noise_slope" if problem.reference.noise_by else "amount"]
                 values = values._replace(second=_by_arm(slopes, second, played)[..., None])
-            yield part, values, log_weight
+            yield part, problem.family, values, np.zeros(1)
+
+    def _over_contexts(self, y: Array, arm: Array) -> tuple[Family, Values, Array]:
+        sensing, draws, log_weight = self.problem.sensing, self.draws, np.zeros((1, 1))
+        assert sensing
+        if sensing.estimate.gaussian:
+            signal = _by_arm(draws["eta"], y, arm)[..., None]
+            var = draws["hidden_sd"][:, arm, None] ** 2
+        else:
+            means, log_weight, covs = contexts.mixture(sensing.estimate, y[:, sensing.sensed])
+            mu = draws["mu"][:, arm]
+            signal = self._baseline(y, arm)[..., None] + np.matvec(means, mu)
+            var = (
+                0 * signal if covs is None else np.einsum("tkij,dti,dtj->dtk", covs, mu, mu).clip(0)
+            )
+        family = self.problem.reference.family
+        family, values, nodes = quadrature.integrate(
+            family, self.given(signal, arm), var, log_softmax
+        )
+        arrays = np.broadcast_arrays(*values, log_weight[..., None] + nodes)
+        *flat, log_weight = (array.reshape(*array.shape[:2], -1) for array in arrays)
+        return BY_NAME[family], Values(*flat), log_weight
 
     def _baseline(self, y: Array, arm: Array) -> Array:
         at = self.problem.rows.intercept

@@ -20,6 +20,7 @@ FAMILIES = {
     "hurdle_gamma": "zero or a gamma amount",
 }
 ADDITIVE = ("normal", "student_t", "skew_t")
+WITH_SENSOR = ("normal", "student_t", "bernoulli")
 
 type AnySensor = Sensor | MeasurementError | UnknownSensor
 
@@ -37,7 +38,8 @@ class Reference:
         zero or positive; or "conjugate", the very model that the closed form solves.
     sensor
         A `Sensor`, `MeasurementError` or `UnknownSensor`: the reward then depends on the hidden x.
-        With None it depends on y.
+        That is for "normal", "student_t" and "bernoulli", with no extra terms. With None the reward
+        depends on y.
     prior
         The prior of the coefficients, on the scale of the link. With a sensor, a `Prior.fixed` is
         about μ. The noise is always learned, starting from the prior's `noise_sd`.
@@ -92,7 +94,7 @@ class Reference:
         extended = self.noise_by or self.bends or self.change_at
         if self.family == "conjugate" and (extended or self.pooling == "partial"):
             raise ValueError("the conjugate model has no extra terms and no partial pooling")
-        if self.sensor and (extended or self.family.startswith(("hurdle", "conjugate"))):
+        if self.sensor and (extended or self.family not in WITH_SENSOR):
             raise ValueError(
                 "this model is one of the reward given y, so it takes no sensor; "
                 "a known one can still shape its prior, as prior=Prior(sensor=...)"

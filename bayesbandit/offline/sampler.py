@@ -4,6 +4,7 @@
 cost seconds. Here the data are arguments of a PyTensor function, which PyTensor caches on disk.
 """
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Hashable
@@ -164,7 +165,10 @@ def sample(
             blocking=False,
         )
         try:
-            trace = running.wait()
+            while True:  # Waiting with a timeout lets Ctrl-C through on every platform.
+                with contextlib.suppress(TimeoutError):
+                    trace = running.wait(timeout=0.1)
+                    break
         except KeyboardInterrupt:
             running.cancel()
             raise

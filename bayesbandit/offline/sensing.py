@@ -14,13 +14,15 @@ from bayesbandit.validate import Array
 from bayesbandit.world.sensor import Sensor
 from bayesbandit.world.uncertain import MeasurementError, UnknownSensor
 
+MAX_MIXTURE_ROWS = 50_000
+
 
 @dataclass(frozen=True, eq=False)
 class Sensing:
     """A sensor, or an estimate of it, set against a log's features.
 
-    `kind` is "gaussian", "latent" or "discrete" for a known sensor; "errors" or "factors" for a
-    learned one; and "saturated" for an unknown one that y cannot tell from a perfect sensor.
+    `kind` is "known"; "errors" or "factors" for a learned sensor; or "saturated" for an unknown
+    one that y cannot tell from a perfect sensor.
     """
 
     kind: str
@@ -32,7 +34,7 @@ class Sensing:
     @property
     def learned(self) -> bool:
         """Whether the fit learns the sensor."""
-        return self.kind in ("errors", "factors", "saturated")
+        return self.kind != "known"
 
     @cached_property
     def seen_cov(self) -> Array:
@@ -57,8 +59,7 @@ class Sensing:
         y = y[:, self.sensed] - self.offset
         if self.estimate.gaussian:
             return y @ self.estimate.predictor.T
-        found = (contexts.nodes(self.estimate, y[part]) for part in contexts.chunks(len(y)))
-        return np.vstack([nodes.mean(nodes.u) for nodes in found]) @ self.estimate.context_root.T
+        return contexts.expected(self.estimate, y)
 
 
 def sensing(sensor: AnySensor, rows: Rows) -> Sensing:
@@ -68,9 +69,12 @@ def sensing(sensor: AnySensor, rows: Rows) -> Sensing:
         sensed = sensed_features(sensor.obs_dim, size, rows.intercept)
         if reason := contexts.obstacle(sensor):
             raise ValueError(f"{reason}; leave the sensor out to model the reward given y")
-        kind = "discrete" if sensor.context_law.name == "sign" else "latent"
-        kind = "gaussian" if sensor.gaussian else kind
-        return Sensing(kind, sensor, sensed, np.zeros(len(sensed)), rows.chosen[:, sensed])
+        if not sensor.gaussian and len(rows) > MAX_MIXTURE_ROWS:
+            raise ValueError(
+                f"{len(rows):,} rounds are more than the limit of {MAX_MIXTURE_ROWS:,} for a sensor "
+                "that is not normal; leave the sensor out to model the reward given y"
+            )
+        return Sensing("known", sensor, sensed, np.zeros(len(sensed)), rows.chosen[:, sensed])
 
     sensed = np.flatnonzero(np.arange(size) != rows.intercept)
     per_arm = rows.y.shape[1] > 1 and rows.available is not None

@@ -140,6 +140,9 @@ class Agent:
             past.reward[past.arrivals[rewards : past.tally[REWARDS]]] = np.nan
             past.propensity[stop:] = np.nan
             agent._active[:] = past.available[stop]
+        elif "reward_rank" not in log and rewards:
+            # Start from all of the log, so that the order of its rows favours no arm.
+            past.rescaled[past.arrivals[rewards - 1]] = True
         past.tally[:], agent._settled = 0, int(stop)
         agent._rebind(past)
         with runtime.serial_blas():
@@ -314,7 +317,7 @@ class Agent:
         """With one block more than there are arms: a spare, which a new arm takes over."""
         prior, size = self._policy.prior, len(self._features)
         blocks = prior.blocks(len(self._arms), False)
-        learner = new_learner(prior, blocks, size, self._intercept, self._half_life is not None)
+        learner = new_learner(prior, blocks, size, self._intercept, rebuilds=True)
         return learner if self._shared else with_another_block(learner)
 
     def _resized(self, rows: int, old: Journal | None) -> Journal:

@@ -23,6 +23,8 @@ def to_log(journal: Journal, arms: list[Label], features: list[str], common: boo
         "rewards_known": (("time",), journal.known[:count].copy()),
         "reward_rank": (("time",), rank),
     }
+    if journal.rescaled[:count].any():
+        extras["rescaled"] = ("time",), journal.rescaled[:count].copy()
     if not journal.available[:count].all():
         extras["available"] = ("time", "arm"), journal.available[:count].copy()
     y = (journal.y[:count, 0] if common else journal.y[:count]).copy()
@@ -39,8 +41,8 @@ def from_log(log: xr.Dataset) -> tuple[Journal, Any]:
     journal.y[:count], journal.action[:count] = rows.y, rows.action
     journal.available[:count] = True if rows.available is None else rows.available
     journal.reward[:count] = np.where(waiting, np.nan, rows.reward)
-    if "propensity" in log:
-        journal.propensity[:count] = log["propensity"].values
+    for name in {"propensity", "rescaled"} & set(log):
+        getattr(journal, str(name))[:count] = log[name].values
     rewarded = np.flatnonzero(~waiting)
     journal.known[:count] = np.searchsorted(rewarded, np.arange(count))  # as if never late
     if "reward_rank" in log:

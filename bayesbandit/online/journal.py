@@ -29,6 +29,7 @@ class Journal(NamedTuple):
     propensity: Array  # NaN until it is asked for
     known: Array  # how many rewards had arrived when the decision was made
     arrivals: Array  # the rows whose rewards have arrived, in that order
+    rescaled: Array  # whether the prior was scaled afresh after this row's reward
     tally: Array  # the numbers of decisions and of rewards
 
 
@@ -59,6 +60,7 @@ def new_journal(
         np.full(rows, np.nan),
         np.zeros(rows, np.int64),
         np.zeros(rows, np.int64),
+        np.zeros(rows, bool),
         np.zeros(2, np.int64),
     )
     for new, filled in zip(journal, old or (), strict=False):
@@ -167,6 +169,8 @@ def _absorb(learner: Learner, journal: Journal, fading: Fading) -> None:
     y = journal.y[row, min(arm, journal.y.shape[1] - 1)]
     if learn(learner, arm, y, journal.reward[row], counts):
         upkeep(learner)
+    if journal.rescaled[row]:
+        refresh(learner)
 
 
 @kernel

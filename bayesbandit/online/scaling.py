@@ -74,7 +74,7 @@ def scale_prior(
         squares += evidence.data[block, size, size] ** 2
         spare += max(evidence.count[block] - rank(evidence.data[block]), 0.0)
     # Least squares takes over fast, or precise rewards would inherit noise from their own signal.
-    doubt = (weight / (weight + spare)) ** 2
+    doubt = max(np.exp(-spare / weight), 1e-14)
     # Until then, guess that half the variance is noise, or nearly all of it for rare events.
     guess = (1 - share / 2) * unit**2
     pooled = min(doubt * guess + (1 - doubt) * squares / max(spare, 1.0), unit**2)

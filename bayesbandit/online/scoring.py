@@ -45,6 +45,8 @@ def choose(
         _score_together(learner.belief, rule, y, arms, rng)
     else:
         _score_apart(learner.belief, rule, y, available, rng)
+        if rule.kind == BOUND:
+            _level(learner.belief, scores, available)
     return best(scores, available, rng)
 
 
@@ -77,6 +79,23 @@ def score_law(learner: Learner, rule: Rule, y: Array, available: Array, law: Arr
         else:
             for j in range(size):
                 law[arm, 2 + j] = scale * along[j]
+    if rule.kind == BOUND:
+        _level(belief, law[:, 0], available)
+
+
+@step
+def _level(belief: Belief, scores: Array, available: Array) -> None:
+    """Make a tie of scores that only rounding keeps from the top, as with identical data."""
+    top, noise = -np.inf, np.inf
+    for arm in range(len(available)):
+        if available[arm]:
+            top, noise = (
+                max(top, scores[arm]),
+                min(noise, belief.var[min(arm, len(belief.var) - 1)]),
+            )
+    near = top - 1e-10 * np.sqrt(noise)
+    for arm in range(len(available)):
+        scores[arm] = top if scores[arm] > near else scores[arm]
 
 
 @step

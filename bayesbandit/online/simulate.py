@@ -1,8 +1,8 @@
 """Run policies against a world."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -84,13 +84,18 @@ def simulate(
         checkpoint_rounds(checkpoints, horizon),
         observations,
     )
+    queue = iter(range(replicates))
     with (
         runtime.serial_blas(),
         runtime.progress_bar(horizon * replicates, "simulating", " rounds", progress) as bar,
         ThreadPoolExecutor(threads) as pool,
     ):
         try:
-            list(pool.map(lambda index: job.run(index, bar.update), range(replicates)))
+            busy = {pool.submit(job.work, queue, bar.update) for _ in range(threads)}
+            while busy:  # Waiting with a timeout lets Ctrl-C through on every platform.
+                done, busy = wait(busy, 0.1, FIRST_EXCEPTION)
+                for worker in done:
+                    worker.result()
         finally:
             job.stop.set()  # After Ctrl-C, the threads end with their current block.
     return job.dataset(names, prob)
@@ -141,9 +146,13 @@ class _Job:
         self.beliefs = np.zeros((*runs, *kept))  # mean, diagonal of FᵀF, var, dof, pulls
         self.y = np.empty(y)
 
+    def work(self, queue: Iterator[int], report: Callable[[int], Any]) -> None:
+        for replicate in queue:
+            if self.stop.is_set():
+                return
+            self.run(replicate, report)
+
     def run(self, replicate: int, report: Callable[[int], Any]) -> None:
-        if self.stop.is_set():
-            return
         world = self.world
         seeds = np.random.SeedSequence(self.seed, spawn_key=(replicate,)).spawn(STREAMS + 1)
         streams = [generator(seed) for seed in seeds[:STREAMS]]

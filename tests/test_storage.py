@@ -1,0 +1,129 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+from conftest import play
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bayesbandit as bb
+from bayesbandit.records import to_json, to_record
+
+STORED = Path(__file__).parent / "stored" / "format-1"
+
+
+@pytest.fixture(scope="module")
+def run():
+    world = bb.World.random(2, 2, 2, seed=0, arms=["é $1", "<b>"], features=["x", "long name"])
+    return bb.simulate(world, {"only": bb.Thompson()}, 30, 1, seed=2**100, observations=True)
+
+
+def test_a_run_round_trips_and_opens_in_plain_xarray(run, tmp_path):
+    for one in (run, run.isel(policy=0, replicate=0), bb.posterior(run.squeeze())):
+        bb.save(one, tmp_path / "run.nc")
+        xr.testing.assert_identical(bb.load(tmp_path / "run.nc"), one)
+        plain = xr.load_dataset(tmp_path / "run.nc")
+        xr.testing.assert_equal(plain, one)
+        assert plain.bayesbandit_format == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["run.nc"]
+
+
+@pytest.mark.parametrize(
+    "world",
+    [
+        bb.World.random(2, 3, 1, seed=0, shared=True, intercept=1.0, context_law="student_t"),
+        bb.World.random(2, 1, 2, seed=0, arms=["b", "a"], reward_law="bernoulli", common=True),
+        bb.TableWorld(np.arange(12).reshape(4, 3) ** 2, list("abab"), obs_dim=2),
+    ],
+)
+def test_a_world_round_trips(world, tmp_path):
+    bb.save(world, tmp_path / "world.nc")
+    loaded = bb.load(tmp_path / "world.nc")
+    assert to_json(to_record(loaded)) == to_json(to_record(world))
+    xr.testing.assert_identical(play(loaded, 20), play(world, 20))
+
+
+@given(st.floats(0, 1, exclude_max=True), st.booleans())
+def test_damage_is_an_error_or_harmless(run, tmp_path_factory, where, cut):
+    path = tmp_path_factory.mktemp("damage") / "run.nc"
+    bb.save(run, path)
+    data = bytearray(path.read_bytes())
+    at = int(where * (len(data) - 30))  # The last bytes are the checksum's own label.
+    data[at] ^= 0xFF
+    path.write_bytes(data[:at] if cut else data)
+    with pytest.raises(ValueError, match="is damaged"):
+        bb.load(path)
+
+
+def test_newer_and_foreign_files_get_a_clear_error(run, tmp_path):
+    run.assign_attrs(bayesbandit_format=2).to_netcdf(tmp_path / "newer.nc")
+    with pytest.raises(ValueError, match="format 2, from a newer bayesbandit"):
+        bb.load(tmp_path / "newer.nc")
+    run.to_netcdf(tmp_path / "foreign.nc")
+    with pytest.raises(ValueError, match="not written by bayesbandit"):
+        bb.load(tmp_path / "foreign.nc")
+
+
+def test_a_refused_save_leaves_nothing(run, tmp_path):
+    with pytest.raises(TypeError, match="cannot save a dict"):
+        bb.save({}, tmp_path / "a.nc")
+    with pytest.raises(TypeError, match="Invalid value for attr"):
+        bb.save(run.assign_attrs(note=None), tmp_path / "a.nc")
+    with pytest.raises(FileNotFoundError, match="its folder does not exist"):
+        bb.save(run, tmp_path / "nowhere" / "a.nc")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on file size")
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_full_disk_or_a_kill_leaves_the_earlier_file(run, tmp_path, killed):
+    bb.save(run, path := tmp_path / "run.nc")
+    # Past the limit a write fails, or by default the system kills the writer there and then.
+    script = f"""
+import resource, signal, numpy as np, xarray as xr, bayesbandit as bb
+save = bb.save
+signal.signal(signal.SIGXFSZ, signal.{"SIG_DFL" if killed else "SIG_IGN"})
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
+save(xr.Dataset({{"x": ("i", np.ones(10**6))}}), {str(path)!r})
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == (-signal.SIGXFSZ if killed else 1)
+    xr.testing.assert_identical(bb.load(path), run)
+    assert killed or ("File too large" in done.stderr and list(tmp_path.iterdir()) == [path])
+
+
+def test_saving_keeps_a_private_file_private(run, tmp_path):
+    bb.save(run, path := tmp_path / "run.nc")
+    path.chmod(0o600)
+    bb.save(run, path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_files_of_format_1_still_open():
+    """These files are never written again: they stand for what users have stored."""
+    world, table = bb.load(STORED / "world.nc"), bb.load(STORED / "table.nc")
+    np.testing.assert_allclose(world.eta, [[0.5, 0.8], [0, -1.6]])
+    assert (table.arms, table.table.tolist()) == (("no", "yes"), [[0], [1], [3]])
+
+    run = bb.load(STORED / "run.nc")
+    again = bb.posterior(run.sel(policy="paper", replicate=1), bb.Prior.paper(0.5))
+    np.testing.assert_allclose(run.eta_mean.sel(policy="paper", replicate=1)[-1], again.eta_mean)
+
+    log, agent = bb.load(STORED / "log.nc"), bb.load(STORED / "agent.nc")
+    assert (log.reward.values.tolist(), log.pending.values.tolist()) == ([1, 0, 2], [3])
+    assert (agent.arms, agent.pending, agent.policy.floor) == (["a", "c"], [3, 6], 0.1)
+    assert agent.log().reward.values.tolist() == [1, 0, 2, 5]
+    assert agent.choose({"city": "Rome"}).id == 7
+
+    fit, result = bb.load(STORED / "fit.nc"), bb.load(STORED / "comparison.nc")
+    assert fit.posterior.eta.shape == (2, 20, 2, 2)
+    assert np.isfinite(fit.log_likelihood.r).all()
+    assert bb.hidden_context(fit, time=1).shape == (2, 20, 1)
+    assert (result.verdict, result.history.sizes["checkpoint"]) == ("inconclusive", 2)
+    assert result.fit.posterior_predictive.r.values.shape == (2, 20, 12)
