@@ -11,7 +11,7 @@ def draws(log, rounds=slice(None), correlated=True):
     rng = np.random.default_rng(int(abs(log.reward.values[0]) * 1e9))
     closed = bb.posterior(log.isel(time=rounds), PRIOR)
     root = (
-        np.linalg.cholesky(closed.eta_cov)
+        np.linalg.cholesky(closed.eta_cov.values)
         if correlated
         else closed.eta_sd.values[..., None] * np.eye(3)
     )

@@ -178,7 +178,7 @@ def test_a_model_of_ones_own(curved):
     log = regression_log(400, plus(lambda y, arm, rng: curved * y[:, 1] ** 2))
     y, at = log.y.values, (np.arange(400), 1 - log.action.values)
     coords = {"arm": [1, 0], "feature": log.feature.values, "time": log.time.values}
-    with pm.Model(coords) as model:
+    with pm.Model(coords=coords) as model:
         mean = y @ pm.Normal("eta", 0, 5, dims=("arm", "feature")).T
         if curved:
             mean += pm.Normal("bend", 0, 5) * y[:, [1]] ** 2
@@ -204,7 +204,7 @@ def test_checkpoints_find_when_a_prior_stops_mattering():
 
 def test_measures_match_their_formulas():
     """Against exact draws from a normal that is twice as wide, and one SD off in one arm."""
-    rows = unpack(regression_log(50, linear, features=0))
+    rows = unpack(regression_log(50, lambda y, arm, rng: rng.normal(size=50), features=0))
     closed = discrepancy.ClosedForm(solve(rows, bb.Prior.paper(1.0)).belief, 2)
     sd = 2 * closed.root[:, 0]
     centre = closed.mean + sd * [[1], [0]]

@@ -72,7 +72,7 @@ def test_newer_and_foreign_files_get_a_clear_error(run, tmp_path):
 def test_a_refused_save_leaves_nothing(run, tmp_path):
     with pytest.raises(TypeError, match="cannot save a dict"):
         bb.save({}, tmp_path / "a.nc")
-    with pytest.raises(TypeError, match="Invalid value for attr"):
+    with pytest.raises(TypeError, match="cannot hold the attribute 'note'"):
         bb.save(run.assign_attrs(note=None), tmp_path / "a.nc")
     with pytest.raises(FileNotFoundError, match="its folder does not exist"):
         bb.save(run, tmp_path / "nowhere" / "a.nc")

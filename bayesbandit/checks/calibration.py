@@ -162,7 +162,7 @@ def _prior_draws(
     model = declare(problem)
     names = [name for name in (*_TESTED, "mu", "reward_sd") if name in model.named_vars]
     draws = dict(
-        zip(names, pm.draw([model[n] for n in names], count, random_seed=rng), strict=True)
+        zip(names, pm.draw([model[n] for n in names], count, rng, mode="FAST_COMPILE"), strict=True)
     )
     if "mu" in draws:
         draws["hidden_sd"] = np.sqrt(np.vecdot(draws["mu"] @ sensor.error_cov, draws["mu"]).clip(0))

@@ -12,22 +12,21 @@ from bayesbandit.online.prior import FixedPrior, Prior
 from bayesbandit.validate import Array
 from bayesbandit.world.sensor import Sensor
 
-_USE_FIT = "report intervals from the reference's fit"
 ADVICE = {
     "omitted_context_noise": "Use Prior(), which learns each arm's noise, or raise the noise SD.",
     "overstated_noise": "Use Prior(), which learns each arm's noise, or lower the noise SD.",
-    "heavy_tails": f"Cap the rewards if their extremes are not what you are after, or {_USE_FIT}.",
-    "uneven_noise": f"Split the bandit where the noise differs, or {_USE_FIT}.",
-    "nonlinear_mean": f"Add features that carry the bend, such as bins or products, or {_USE_FIT}.",
+    "heavy_tails": "Cap the rewards, if their extremes are not what you are after.",
+    "uneven_noise": "Run separate bandits where the noise differs, or rescale the reward.",
+    "nonlinear_mean": "Add features that carry the bend, such as bins or products.",
     "no_intercept": "Add an intercept: a feature that is always 1.",
     "outlying_features": "Correct those rows, or clip the features before the bandit sees them.",
-    "too_few_events": f"Collect more rounds, use fewer features or arms, or {_USE_FIT}.",
+    "too_few_events": "Collect more rounds, or use fewer features or arms.",
     "drift": "Use only the rounds since the change, or give the agent a half_life.",
     "arms_differ": "Give each arm its own parameter, with Prior(shared=False).",
     "unused_sensor": "Give the closed form the sensor too, with Prior(sensor=...).",
     "prior": "Use Prior(); or if the prior is meant, give it to the reference too.",
-    "too_few_rounds": f"Collect more rounds, or {_USE_FIT}.",
-    "other": f"Look at the tables for where they differ, and {_USE_FIT}.",
+    "too_few_rounds": "Collect more rounds.",
+    "other": "Look at the tables for where the two differ.",
 }
 
 
@@ -36,7 +35,7 @@ def fixed_noise(rows: Rows, prior: Prior) -> Finding | None:
     if not isinstance(prior, FixedPrior) or prior.noise_dof is not None:
         return None
     learned = solve(rows, Prior(shared=prior.shared))
-    enough = learned.evidence.count >= min(thresholds.SPARE_ROWS, learned.evidence.count.max())
+    enough = learned.evidence.pulls >= min(thresholds.SPARE_ROWS, learned.evidence.pulls.max())
     sd, held = np.sqrt(learned.belief.var[enough]), prior.noise_sd
     found = f"{sd.min():.3g} to {sd.max():.3g}" if len(sd) > 1 else f"{sd[0]:.3g}"
     detail = f"the noise SD is held at {held:.3g}, but the residual SD is {found}"

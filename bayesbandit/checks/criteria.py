@@ -22,7 +22,7 @@ def criteria(coefficients: xr.Dataset, rewards: xr.Dataset) -> xr.Dataset:
             "SD ratio": (np.log(ratio), table.sd_ratio_mcse / ratio),
         }
         for name, pair in measures.items():
-            value, error = (np.asarray(v.transpose("arm", ...)) for v in pair)  # type: ignore[attr-defined]
+            value, error = (np.asarray(v.transpose("arm", ...)) for v in pair)
             known = np.isfinite(value)
             if not known.any():
                 continue
@@ -51,8 +51,8 @@ def criteria(coefficients: xr.Dataset, rewards: xr.Dataset) -> xr.Dataset:
     distance = float(abs(rewards.closed_choice - rewards.reference_choice).sum("arm").mean()) / 2
     noise = float(rewards.choice_mcse.sum("arm").mean()) / 2
     # Noise only ever adds to this distance, so it cannot hide one that is too large.
-    status = "met" if distance <= thresholds.CHOICE_DISTANCE else None
-    status = status or _status(distance, noise, thresholds.CHOICE_DISTANCE)
+    above = distance > thresholds.CHOICE_DISTANCE
+    status = _status(distance, noise * above, thresholds.CHOICE_DISTANCE)
     found["share of choices that differ"] = distance, noise, thresholds.CHOICE_DISTANCE, status
     columns = zip(
         ("value", "margin", "limit", "status"), zip(*found.values(), strict=True), strict=True

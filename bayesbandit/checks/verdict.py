@@ -51,11 +51,13 @@ def judge(
         reason = (
             f"The closed form is {direction}: {gap}. The likely cause is that {found[0].detail}"
         )
-        reason += "".join(f"; also, {finding.detail}" for finding in found[1:3]) + "."
-        if fitted.misfit:
-            reason += f" Even the reference falls short: {fitted.misfit.detail}."
+        reason += "".join(f"; also, {finding.detail}" for finding in found[1:2]) + "."
         names = tuple(finding.cause for finding in found)
         advice = causes.ADVICE[names[0]]
+        if fitted.misfit:
+            reason += f" Even the reference falls short: {fitted.misfit.detail}."
+        else:
+            advice += " Until then, take intervals from the reference's fit."
         return result("inadequate", reason, advice, causes=names, direction=direction)
 
     if unclear := criteria.criterion[criteria.status == "unclear"].values.tolist():
@@ -83,9 +85,8 @@ def _causes(rows: Rows, prior: Prior, fitted: Fitted, bend: float) -> list[Findi
         found.insert(0, scarce)
     if noise := causes.fixed_noise(rows, prior):
         found.append(noise)
-    if fitted.reference:
-        implied = causes.from_reference(rows, fitted.reference, bend)
-        found += [new for new in implied if new.cause not in {old.cause for old in found}]
+    if fitted.reference and not found:
+        found = causes.from_reference(rows, fitted.reference, bend)
     pulls = np.bincount(rows.action, minlength=len(rows.arms))
     return found or [causes.last_resort(rows, prior, fitted.reference, pulls)]
 
@@ -106,10 +107,10 @@ def _direction(
         direction = "too narrow" if narrow > wide else "too wide"
         if min(narrow, wide) > max(narrow, wide) / 3:
             direction = "too narrow and too wide"
-        tails = (0.1, 0.9) if ratios.index[0].startswith("typical") else (0, 1)
-        low, high = np.quantile(ratio, tails, method="nearest")
+        low, middle, high = np.quantile(ratio, (0, 0.5, 1), method="nearest")
         what = "expected rewards" if of_rewards else "coefficients"
-        gaps.append(f"its SDs of the {what} are {low:.2g} to {high:.2g} times the reference's")
+        span = f"{low:.2g} to {high:.2g}"
+        gaps.append(f"its SDs of the {what} are {middle:.2g} times the reference's ({span})")
     if len(shifts):
         extent = "about" if shifts.index[0].startswith("typical") else "up to"
         gaps.append(f"its means are off by {extent} {shifts.value.iloc[0]:.1f} SD")

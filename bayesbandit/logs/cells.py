@@ -110,11 +110,12 @@ class Column:
         if case != "keep":
             counts = np.bincount(codes % len(text), minlength=len(text))
             ranked = text.iloc[np.argsort(-counts, kind="stable")]
-            usual = ranked.groupby(ranked.str.casefold()).transform("first").sort_index()
+            bare = ranked.str.normalize("NFKC").str.casefold().str.replace(r"(.)\.$", r"\1", regex=True)
+            usual = ranked.groupby(bare).transform("first").sort_index()
             if case is None and (odd := (usual != text).to_numpy()).any():
                 self.refuse(
                     odd[codes],
-                    f"{text[odd].iloc[0]!r} differs from {usual[odd].iloc[0]!r} only in case; "
+                    f"{text[odd].iloc[0]!r} differs from {usual[odd].iloc[0]!r} only in case or form; "
                     "set case to 'merge' or 'keep'",
                 )
             text = usual

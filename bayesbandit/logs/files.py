@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 FORMAT = 1
@@ -46,6 +47,9 @@ def encode(tree: xr.DataTree, kind: str) -> bytes:
     """The bytes of a netCDF file. HDF5 works in memory, so it never meets a full disk."""
     tree = tree.copy()
     for node in tree.subtree:
+        for name, value in node.attrs.items():
+            if np.asarray(value).dtype.kind in "Ob":
+                raise TypeError(f"netCDF cannot hold the attribute {name!r}, which is {value!r}")
         for variable in node.variables.values():
             variable.encoding = {}  # A loaded file's string widths would cut off longer labels.
     tree.attrs = tree.attrs | {"bayesbandit_format": FORMAT, "bayesbandit_kind": kind}

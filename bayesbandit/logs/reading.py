@@ -177,7 +177,7 @@ def _pick_features(table: Table, features: Any, roles: dict[str, int]) -> dict[i
                 f"or later outcomes. The candidates are {validate.listing(others, 40)}"
             )
         return {}
-    inputs = {}
+    inputs: dict[int, Any] = {}
     for name in _names(features):
         for at, label in _find(table, name, several=True):
             if at in taken and label == name:

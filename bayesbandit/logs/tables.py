@@ -120,10 +120,11 @@ def _from_text(path: Path, wanted: set[str]) -> Table:
     def read(picked: list[int], as_text: set[int]) -> pd.DataFrame:
         if not body.size:
             return pd.DataFrame(columns=picked)
-        blank, ragged = [], []
+        ragged: list[Any] = []
 
         def uneven(row: Any) -> str:
-            (ragged if row.text.strip(delimiter + " \t") else blank).append(row)
+            if row.text.strip(delimiter + " \t"):
+                ragged.append(row)
             return "error" if ragged else "skip"
 
         try:
@@ -131,7 +132,7 @@ def _from_text(path: Path, wanted: set[str]) -> Table:
                 body,
                 pyarrow.csv.ReadOptions(column_names=list(map(str, range(len(names))))),
                 pyarrow.csv.ParseOptions(
-                    delimiter,
+                    delimiter=delimiter,
                     newlines_in_values=b'"' in data,
                     ignore_empty_lines=False,  # so that rows keep their line numbers
                     invalid_row_handler=uneven,

@@ -106,7 +106,7 @@ class StudentT(Family):
 class Bernoulli(Family):
     """Rewards that take two values, with a logit link."""
 
-    scale = None
+    scale: str | None = None
     additive = False
 
     def encode(self, reward: Array) -> tuple[Array, float, float]:

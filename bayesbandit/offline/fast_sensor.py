@@ -93,7 +93,7 @@ def _add_coefficients(found: Target, pilot: Pilot, error_cov: Array) -> None:
     found.data["stretch"] = prior.stretch
     if pilot.problem.family.additive:
         found.data["cost"] = np.array(costs)
-    found.free("location", *np.moveaxis(guesses, 1, 0))
+    found.free("location", *np.array(guesses).swapaxes(0, 1))
 
 
 def _inside(peak: Array, cost: Array) -> tuple[Array, Array]:

@@ -64,12 +64,12 @@ def run(pilot: Pilot, seed: int, draws: int | None, chains: int, progress: bool)
     """Sample the pilot's problem."""
     problem, chains = pilot.problem, validate.whole("chains", chains)
     target = (fast_sensor if problem.sensing else fast).target(pilot)
-    (first, *settings), retry = ATTEMPTS
+    (count, tune, accept), retry = ATTEMPTS
     if draws is not None:
-        attempts = [(validate.whole("draws", draws, 4), *settings)]
+        attempts = [(validate.whole("draws", draws, 4), tune, accept)]
     else:  # The largest of many R-hats passes 1.01 by chance, unless the chains are longer.
         many = problem.location.mean.size > 150
-        attempts = [(first * 3 // 2 if many else first, *settings), retry]
+        attempts = [(count * 3 // 2 if many else count, tune, accept), retry]
     for count, tune, accept in attempts:
         kept, stats = sampler.sample(target, seed % 2**63, count, chains, tune, accept, progress)
         groups = _label(pilot, kept)
@@ -116,7 +116,7 @@ def _label(pilot: Pilot, kept: dict[str, Array]) -> dict[str, xr.Dataset]:
     first = "mu" if problem.sensing else "eta"
     names = {"location": first, "scale": scale, "second": second_name(problem)[0]}
     priors = {k.split("/")[1]: v for k, v in kept.items() if k.startswith("log_prior/")}
-    groups = {
+    groups: dict[str, Any] = {
         "posterior": identified,
         "auxiliary": auxiliary,
         "log_prior": {names.get(name) or name: ((), value) for name, value in priors.items()},

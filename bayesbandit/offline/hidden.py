@@ -62,7 +62,7 @@ def hidden_context(tree: xr.DataTree, time: Any, seed: int | None = None) -> xr.
             (points,), (log_weight,), _ = contexts.points(sensor, y[None])
             signal = (linear - mu @ predictor @ y)[:, None] + mu @ points.T
             x[:, i] = points[_resample(fit, rng, t, signal, log_weight)]
-    chain, draw = tree["posterior/chain"].values, tree["posterior/draw"].values
+    chain, draw = (tree["posterior"].to_dataset()[dim].values for dim in ("chain", "draw"))
     found = xr.DataArray(
         x.reshape(len(chain), len(draw), *x.shape[1:]),
         {"chain": chain, "draw": draw, "time": picked.time.values.ravel()},

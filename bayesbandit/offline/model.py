@@ -34,7 +34,7 @@ def declare(problem: Problem) -> pm.Model:
     """The plain model of `problem`."""
     rows, family = problem.rows, problem.family
     coords = rows.coords | {"time": rows.time} | ({"shared": [0]} if problem.blocks == 1 else {})
-    with pm.Model(coords) as model:
+    with pm.Model(coords=coords) as model:
         arm = pm.Data("action", rows.action, dims="time")
         values = _given_x(problem, arm) if problem.sensing else _given_y(problem, arm)
         if "nu" in family.shapes:
@@ -198,7 +198,7 @@ def _coefficients(problem: Problem, name: str, predictor: Predictor, width: Tens
     if problem.reference.pooling == "partial" and predictor is problem.location:
         z = pm.Normal("common_z", dims=direction) + dist.ARM_SPREAD.declare("arm_spread") * z
     coefficients = predictor.mean + width * predictor.stretch[:, None] * (z @ predictor.factor)
-    return pt.broadcast_to(coefficients, (len(problem.rows.arms), len(predictor.factor)))
+    return coefficients[[0] * len(problem.rows.arms)] if problem.blocks == 1 else coefficients
 
 
 def scale_name(problem: Problem) -> str | None:

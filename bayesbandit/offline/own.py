@@ -55,7 +55,7 @@ def run(
 
 def draws(tree: xr.DataTree, rows: Rows) -> tuple[Array, Array | None]:
     """`eta` and any `expected_reward`, in the log's order and flattened over chains."""
-    posterior, labels = tree["posterior"], rows.coords | {"time": rows.time}
+    posterior, labels = tree["posterior"].to_dataset(), rows.coords | {"time": rows.time}
 
     def flat(name: str) -> Array:
         values = posterior[name].sel({dim: labels[dim] for dim in _DIMS[name]}).values

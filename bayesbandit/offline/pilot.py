@@ -6,6 +6,7 @@ reference before any MCMC runs. No posterior depends on its accuracy.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from bayesbandit.online.evidence import gather, new_evidence
 from bayesbandit.validate import Array
 
 # The unbounded scales on which the shapes are searched and sampled.
-FROM_FREE = {"nu": lambda free: 1 + np.exp(free), "skew": np.tanh}
+_FROM_FREE: dict[str, Any] = {"nu": lambda free: 1 + np.exp(free), "skew": np.tanh}
 _SHAPE_GUESS = {"nu": 1.5, "skew": 0.0}
 _STEP = 1e-3
 
@@ -136,7 +137,7 @@ class Pilot:
         return np.vecdot(self.predictors[name].design, coefficients[self.problem.block])
 
     def _with(self, free: dict[str, Array]) -> Values:
-        shapes = {name: FROM_FREE[name](free[name][0]) for name in self.problem.family.shapes}
+        shapes = {name: _FROM_FREE[name](free[name][0]) for name in self.problem.family.shapes}
         scale = np.exp(free["scale"])[self.problem.block] if "scale" in free else 1.0
         return self.values._replace(scale=scale, **shapes)
 

@@ -57,11 +57,11 @@ def attach_pointwise(
             *where(part), np.random.default_rng([seed, part.start])
         ),
     }
-    coords = {"chain": tree["posterior/chain"].values, "draw": tree["posterior/draw"].values}
+    coords = {dim: tree["posterior"].to_dataset()[dim].values for dim in ("chain", "draw")}
     shape = len(coords["chain"]), len(coords["draw"]), len(rows)
     for group in groups or pages:
         array = indexing.LazilyIndexedArray(_Lazy(shape, pages[group]))
-        lazy = xr.Variable(("chain", "draw", "time"), array, encoding={"on_demand": shape})
+        lazy = xr.Variable(("chain", "draw", "time"), array, encoding={"on_demand": _sizes(tree)})
         tree[group] = xr.Dataset({"r": lazy}, coords | {"time": rows.time})
     return tree
 
@@ -70,8 +70,11 @@ def untouched(tree: xr.DataTree, group: str) -> bool:
     """Whether `attach_pointwise` could make this group again. Arithmetic drops an encoding."""
     if group not in tree or list(tree[group].data_vars) != ["r"] or "constant_data" not in tree:
         return False
-    r, sizes = tree[group]["r"], tree["posterior"].sizes
-    return r.encoding.get("on_demand") == r.shape and r.shape[:2] == (sizes["chain"], sizes["draw"])
+    return tree[group].to_dataset().r.encoding.get("on_demand") == _sizes(tree)
+
+
+def _sizes(tree: xr.DataTree) -> list[dict[Any, int]]:
+    return [dict(tree[group].sizes) for group in ("posterior", "constant_data")]
 
 
 def loo(tree: xr.DataTree, progress: bool = True) -> Any:
@@ -95,7 +98,7 @@ def loo(tree: xr.DataTree, progress: bool = True) -> Any:
     return dataclasses.replace(
         parts[0],
         elpd=float(each.sum()),
-        se=float(np.sqrt(each.size * each.var())),
+        se=float(np.sqrt(each.size * each.var(ddof=1))),
         p=sum(part.p for part in parts),
         n_data_points=each.size,
         warning=any(part.warning for part in parts),

@@ -156,7 +156,12 @@ class Problem:
         if intercept >= 0:
             typical = self.family.typical(self.r) if typical is None else typical
             mean[:, intercept] = typical / self.rows.chosen[0, intercept]
-        return mean, start.factor * self.unit / self.closed.spread[-1], np.ones(self.blocks)
+        factor, spread = start.factor * self.unit / self.closed.spread[-1], self.closed.spread[:-1]
+        if self.prior.sensor is None:
+            # A rare indicator has a small SD, but on these scales a huge effect is not plausible.
+            usual = np.nan_to_num(self.terms.range / 2, posinf=0)
+            factor = factor * (spread / np.maximum(spread, usual))[:, None]
+        return mean, factor, np.ones(self.blocks)
 
     def _context_prior(self) -> tuple[Array, Array, Array]:
         assert self.sensing

@@ -16,7 +16,7 @@ class Evidence(NamedTuple):
     """Rows wait in a queue, because folding many in at once is several times cheaper."""
 
     data: Array  # (block, feature + 1, feature + 1): upper triangular; redundant rows are zero
-    count: Array  # (block,): the rows' total weight
+    pulls: Array  # (block,): the rows' total weight
     queue: Array  # (block, feature + 1, QUEUE)
     queued: Array  # (block,)
 
@@ -71,14 +71,14 @@ def enqueue(evidence: Evidence, block: int, y: Array, reward: float, weight: flo
         evidence.queue[block, j, slot] = root * y[j]
     evidence.queue[block, len(y), slot] = root * reward
     evidence.queued[block] += 1
-    evidence.count[block] += weight
+    evidence.pulls[block] += weight
     return slot + 1 == QUEUE
 
 
 @kernel
 def gather(evidence: Evidence, y: Array, action: Array, reward: Array, weight: Array) -> None:
     """Add a batch of rows, and flush."""
-    blocks = len(evidence.count)
+    blocks = len(evidence.pulls)
     for t in range(len(action)):
         block = min(action[t], blocks - 1)
         if enqueue(evidence, block, y[t], reward[t], weight[t]):

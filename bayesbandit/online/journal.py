@@ -180,10 +180,10 @@ def _advance(learner: Learner, journal: Journal, fading: Fading) -> None:
         return
     # Only the evidence fades. The belief is then rebuilt on the whole prior.
     evidence = learner.evidence
-    for block in range(len(evidence.count)):
+    for block in range(len(evidence.pulls)):
         flush(evidence, block)
-        rate = fading.rate if evidence.count[block] > 1e-30 else 0.0
-        evidence.count[block] *= rate
+        rate = fading.rate if evidence.pulls[block] > 1e-30 else 0.0
+        evidence.pulls[block] *= rate
         for row in evidence.data[block]:
             for j in range(len(row)):
                 row[j] *= np.sqrt(rate)

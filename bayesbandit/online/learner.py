@@ -151,15 +151,15 @@ def unscaled(sample: Sample, y: Array, available: Array) -> bool:
             for view in range(len(y)):
                 if y[view, j] != sample.centre[j] and (len(y) == 1 or available[view]):
                     return True
-    return sample.constant[y.shape[1]]
+    return bool(sample.constant[y.shape[1]])
 
 
 @step
 def _root_mean_square(evidence: Evidence, column: int, centre: float) -> float:
     """The spread of a column that varies too rarely for the sample to have caught it."""
     squares, count = 0.0, 0.0
-    for block in range(len(evidence.count)):
-        count += evidence.count[block]
+    for block in range(len(evidence.pulls)):
+        count += evidence.pulls[block]
         for row in evidence.data[block]:
             squares += (row[column] - centre * row[0]) ** 2
     return np.sqrt(squares / count) if count else 0.0

@@ -113,7 +113,7 @@ class Reader:
         """From a list of labels, or one such list for each round."""
         if available is None:
             return self.active
-        lists = [available] if np.isscalar(available) else list(available)
+        lists: list[Any] = [available] if np.isscalar(available) else list(available)
         if not lists or np.isscalar(lists[0]):
             lists = [lists]
         elif len(lists) != rounds:

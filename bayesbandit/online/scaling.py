@@ -72,7 +72,7 @@ def scale_prior(
     squares, spare = 0.0, 0.0
     for block in range(blocks):
         squares += evidence.data[block, size, size] ** 2
-        spare += max(evidence.count[block] - rank(evidence.data[block]), 0.0)
+        spare += max(evidence.pulls[block] - rank(evidence.data[block]), 0.0)
     # Least squares takes over fast, or precise rewards would inherit noise from their own signal.
     doubt = max(np.exp(-spare / weight), 1e-14)
     # Until then, guess that half the variance is noise, or nearly all of it for rare events.
@@ -81,11 +81,11 @@ def scale_prior(
     for block in range(blocks):
         if first >= 0:
             start.mean[block, first] = centre[size] / level
-        spare = max(evidence.count[block] - rank(evidence.data[block]), 0.0)
+        spare = max(evidence.pulls[block] - rank(evidence.data[block]), 0.0)
         own = (weight * pooled + evidence.data[block, size, size] ** 2) / (weight + spare)
         start.noise_var[block] = own
         # Doubt about σ widens η as well. Allow for it, so that η's prior SD is the nominal one.
-        inflation = 1 / (1 - 2 / (weight + evidence.count[block]))
+        inflation = 1 / (1 - 2 / (weight + evidence.pulls[block]))
         start.noise_sd[block] = np.sqrt(min(own, unit**2) * inflation)
 
 
@@ -95,7 +95,7 @@ def rebuild(belief: Belief, start: Start, evidence: Evidence) -> None:
     blocks, size = start.mean.shape
     weight = start.noise_dof[0]
     for block in range(blocks):
-        data, count, noise = evidence.data[block], evidence.count[block], start.noise_var[block]
+        data, count, noise = evidence.data[block], evidence.pulls[block], start.noise_var[block]
         start.stretch[block], squares = 1.0, 0.0
         for widenings in range(MOST_WIDENINGS + 1):
             scale = start.stretch[block] / start.noise_sd[block]

@@ -1,6 +1,7 @@
 """The `bayesbandit` command's arguments and exit codes. It imports nothing slow."""
 
 import argparse
+import io
 import json
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Bad input exits with 2; `check --strict` exits with 1 unless adequate."""
     options = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a label's characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         from bayesbandit.presentation import commands
 

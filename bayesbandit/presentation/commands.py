@@ -59,7 +59,7 @@ def simulate(options: Namespace) -> Output:
         options.arms, options.context_dim, options.obs_dim, options.reward_sd, options.seed,
         shared=options.shared, common=options.common,
     )  # fmt: skip
-    makers = {
+    makers: dict[str, Any] = {
         "thompson": bb.Thompson,
         "paper": lambda: bb.Thompson(bb.Prior.paper(options.reward_sd)),
         "sensor": lambda: bb.Thompson(bb.Prior(world.sensor)),

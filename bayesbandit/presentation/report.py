@@ -45,7 +45,7 @@ def render(result: Comparison, title: str, notes: tuple[str, ...] = ()) -> bytes
         "Reward lost each round by trusting the closed form's best arm": number(
             "reward_lost", ".2g"
         ),
-        "KL divergence, mean over arms": number("kl", ".2f"),
+        "KL divergence, mean over arms": number("kl", ".3g"),
         "Pareto k̂, worst arm (reweighting fails above 0.7)": number("pareto_k", ".2f"),
         "MCMC: largest R-hat, least ESS, divergences": ", ".join(
             [number("rhat", ".3f"), number("ess", ",.0f"), number("divergences", ".0f")]

@@ -121,7 +121,8 @@ class World:
         mu = rng.standard_normal((n_arms, context_dim))
         mu /= np.linalg.norm(mu, axis=1, keepdims=True)
         sensor = Sensor(A, 1.0, noise_cov, context_law=context_law, noise_law=noise_law)
-        return cls(sensor, mu[0] if shared else mu, reward_sd, **({"arms": n_arms} | options))
+        options.setdefault("arms", n_arms)
+        return cls(sensor, mu[0] if shared else mu, reward_sd, **options)
 
     def __repr__(self) -> str:
         return (
