@@ -84,7 +84,9 @@ def run(targets: Targets) -> None:
         targets.note("10,000 rows, first call after installing", check(path, **empty)[0], "s")
         targets.note("10,000 rows", ours := check(path, **empty)[0], "s")
         log = bb.read_log(path, features="y*")
-        targets.note("pm.sample alone, imports left out", theirs := seconds(lambda: plain_sample(log)), "s")
+        targets.note(
+            "pm.sample alone, imports left out", theirs := seconds(lambda: plain_sample(log)), "s"
+        )
         targets.at_most("time in units of pm.sample", ours / theirs, 1)
         write_log(path, 1_000_000)
         spent, memory = check(path)

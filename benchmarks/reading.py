@@ -28,7 +28,9 @@ def run(targets: Targets) -> None:
             write_log(path := Path(folder, "log.csv"), rows, digits)
             work = {
                 "pandas.read_csv": lambda path=path: pd.read_csv(path),
-                "read_log and posterior": lambda p=path: bb.posterior(bb.read_log(p, features="y*")),
+                "read_log and posterior": lambda p=path: bb.posterior(
+                    bb.read_log(p, features="y*")
+                ),
             }
             print(f"\nreading: {rows:,} rows, 10 features, {digits} decimals")
             theirs, ours = (times := fastest(work, 3)).values()

@@ -115,7 +115,12 @@ def test_a_fit_round_trips_without_storing_pointwise_values(tree, tmp_path):
 
 def test_the_hidden_context_is_the_normal_conditional(log, tree):
     x, arm = bb.hidden_context(tree, time=5, seed=0), log.action.sel(time=5).item()
-    draws = tree.posterior.to_dataset().sel(arm=arm).stack(sample=("chain", "draw")).transpose("sample", ...)
+    draws = (
+        tree.posterior.to_dataset()
+        .sel(arm=arm)
+        .stack(sample=("chain", "draw"))
+        .transpose("sample", ...)
+    )
     sd = tree.auxiliary.reward_sd.sel(arm=arm).values.ravel()
     y, r = log.y.sel(time=5, arm=arm).values[1:], log.reward.sel(time=5).item()
     A, mu = WORLD.sensor.A, draws.mu.values / sd[:, None]

@@ -63,13 +63,13 @@ def plain_point(pilot, kept):
     return point | {"eta_z": z}
 
 
-def jacobian(function, point, step=1e-5):
-    return np.array(
-        [
-            (function(point + s) - function(point - s)) / (2 * step)
-            for s in step * np.eye(len(point))
-        ]
-    )
+def function(target):
+    compiled, arguments, names = target.compile()
+    return lambda point: compiled(point, *arguments), names
+
+
+def jacobian(f, point, step=1e-5):
+    return np.array([(f(point + s) - f(point - s)) / (2 * step) for s in step * np.eye(len(point))])
 
 
 @pytest.mark.parametrize("case", GIVEN_Y)
@@ -78,7 +78,7 @@ def test_the_fast_density_is_the_plain_models(case):
     log = regression_log(40, reward, arms=3)
     pilot = Pilot(Problem(unpack(log), bb.Reference(**options)))
     target, model = fast.target(pilot), bb.build_model(log, **options)
-    evaluate, names = target.function()
+    evaluate, names = function(target)
     plain_logp = model.compile_logp(**PYTHON)
 
     def to_plain(point):
@@ -110,7 +110,7 @@ def test_the_known_sensors_fast_density_is_the_joint_normal():
     world = bb.World.random(2, 4, 2, seed=0, intercept=[1, 2])
     problem = Problem(unpack(log := play(world, 30)), bb.Reference(sensor=world.sensor))
     target, sensor, prior = fast_sensor.target(Pilot(problem)), world.sensor, problem.location
-    evaluate, names = target.function()
+    evaluate, names = function(target)
 
     def natural(point):
         kept = dict(zip(names, evaluate(point)[2:], strict=True))

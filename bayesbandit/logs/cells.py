@@ -33,7 +33,7 @@ class Column:
         where = f"{self.row_word}{'s' * (len(rows) > 1)} {validate.listing(rows)}"
         raise ValueError(f"column {self.name!r}, {where}: {problem}")
 
-    @property
+    @cached_property
     def numeric(self) -> bool:
         """Whether the cells are already numbers or truth values."""
         return types.is_numeric_dtype(self.cells) or self.cells.isna().all()
@@ -80,7 +80,8 @@ class Column:
     @property
     def mostly_numbers(self) -> bool:
         """Whether this is a column of numbers, perhaps with some mistakes, and not of categories."""
-        if self.numeric or isinstance(self.cells.dtype, pd.CategoricalDtype):
+        declared = isinstance(self.cells.dtype, pd.CategoricalDtype) and self.row_word != "line"
+        if self.numeric or declared:
             return self.numeric
         codes = self.distinct[0]
         return any(
@@ -96,7 +97,8 @@ class Column:
             if bad.any():
                 self.refuse(bad[codes], f"{text[bad].iloc[0]!r} is not a number")
             values = values[codes]
-        if (huge := np.abs(values) >= validate.MAX_MAGNITUDE).any():
+        if max(np.fmax.reduce(values), -np.fmin.reduce(values)) >= validate.MAX_MAGNITUDE:
+            huge = np.abs(values) >= validate.MAX_MAGNITUDE
             self.refuse(huge, f"the value is infinite, or beyond {validate.MAX_MAGNITUDE:g}")
         return values
 
@@ -108,9 +110,13 @@ class Column:
             return codes, [int(v) for v in values] if whole else values.tolist()
         codes, text = self.distinct
         if case != "keep":
-            counts = np.bincount(codes % len(text), minlength=len(text))
+            counts = np.roll(np.bincount(codes + 1, minlength=len(text)), -1)
             ranked = text.iloc[np.argsort(-counts, kind="stable")]
-            bare = ranked.str.normalize("NFKC").str.casefold().str.replace(r"(.)\.$", r"\1", regex=True)
+            bare = (
+                ranked.str.normalize("NFKC")
+                .str.casefold()
+                .str.replace(r"(.)\.$", r"\1", regex=True)
+            )
             usual = ranked.groupby(bare).transform("first").sort_index()
             if case is None and (odd := (usual != text).to_numpy()).any():
                 self.refuse(
@@ -152,6 +158,8 @@ class Column:
 def decimal_mark(columns: list[Column]) -> str:
     """The mark with which every column of numbers can be read."""
     typed = [column for column in columns if not column.numeric]
+    if not typed:
+        return "."
     faults = {mark: sum(c.readings[mark][1].sum() for c in typed) for mark in ".,"}
     if faults["."] != faults[","]:
         return min(faults, key=faults.__getitem__)

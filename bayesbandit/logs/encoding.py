@@ -59,7 +59,7 @@ def encode_row(inputs: list[Input], row: Mapping[Any, Any]) -> list[float]:
         raise ValueError(f"the observation has no {error.args[0]!r}") from None
 
 
-def from_numbers(column: Column, values: Array, kept: Array) -> tuple[Input, Array]:
+def from_numbers(column: Column, values: Array, kept: Array | slice) -> tuple[Input, Array]:
     """The input for a column of numbers, and its features as rows. Gaps in `kept` rows are filled."""
     values = values[kept]
     if not (gaps := np.isnan(values)).any():

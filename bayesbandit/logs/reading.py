@@ -101,7 +101,8 @@ def read_log(
     for at, gap in gaps.items():
         if missing == "error" and gap.any():
             columns[at].refuse(gap, "the value is missing; set missing to 'drop' or 'impute'")
-        spoiled[group[gap]] |= missing == "drop"
+        if missing == "drop":
+            spoiled[group[gap]] = True
     extras = {}
     if "time" in roles:
         extras["timestamp"] = columns[roles["time"]].times(dayfirst)[played]
@@ -112,21 +113,20 @@ def read_log(
             columns[roles["propensity"]].refuse(
                 np.isin(np.arange(len(group)), played[bad]), problem
             )
-    order = (
-        np.argsort(extras["timestamp"], kind="stable")
-        if "time" in roles
-        else np.arange(len(played))
-    )
-    order = order[~spoiled[order]]
-    rewards = numbers[roles["reward"]][played[order]]
+    order: Any = slice(None)  # which spares copying the columns, in the usual case
+    if "time" in roles or spoiled.any():
+        order = np.argsort(extras.get("timestamp", np.zeros(len(played))), kind="stable")
+        order = order[~spoiled[order]]
+    played = played[order]
+    rewards = numbers[roles["reward"]][played]
     if np.isnan(rewards).all():
         raise ValueError("the log is empty: no round has a reward and all of its features")
 
-    long = "round" in roles
-    place = np.full(len(played), -1)
-    place[order] = np.arange(len(order))
-    kept = np.flatnonzero(place[group] >= 0) if long else order
-    shape = (len(order), len(labels)) if long else (len(order),)
+    kept, shape = order, [len(played)]
+    if long := "round" in roles:
+        place = np.full(len(spoiled), -1)
+        place[order] = np.arange(len(played))
+        kept, shape = np.flatnonzero(place[group] >= 0), [len(played), len(labels)]
     y, names, recipe = _encode(columns, numbers, inputs, kept, intercept, case, shape, len(labels))
     variables: dict[str, Any] = {name: (("time",), v[order]) for name, v in extras.items()}
     if long:
@@ -136,9 +136,7 @@ def read_log(
             True,
         )
         variables |= {} if available.all() else {"available": (("time", "arm"), available)}
-    log = pack(
-        y, action[played[order]], rewards, labels, names, np.arange(len(order)) + 1, **variables
-    )
+    log = pack(y, action[played], rewards, labels, names, np.arange(len(played)) + 1, **variables)
     return log.assign_attrs(n_dropped=int(spoiled.sum()), inputs=to_json(to_record(recipe)))
 
 
@@ -258,10 +256,10 @@ def _encode(
     columns: dict[int, Column],
     numbers: dict[int, Array],
     inputs: dict[int, Any],
-    kept: Array,
+    kept: Array | slice,
     intercept: bool,
     case: str | None,
-    shape: tuple[int, ...],
+    shape: list[int],
     arms: int,
 ) -> tuple[Array, list[str], list[encoding.Input]]:
     """The features of the `kept` rows, their names, and how they were made."""
@@ -276,12 +274,15 @@ def _encode(
     validate.problem_size(arms, len(validate.labels("features", names)))
     if np.prod(shape, dtype=float) * len(names) > MAX_VALUES:
         raise ValueError(f"the features would have more than the limit of {MAX_VALUES:,} values")
-    y, first = np.zeros((len(names), len(kept))), int(intercept)
-    y[:first] = 1
-    for one, values in parts:
-        if one.levels is None:
-            y[first : first + len(values)] = values
-        else:
-            y[first + values[values >= 0], values >= 0] = 1
-        first += len(one.features)
-    return np.ascontiguousarray(y.T), names, [one for one, _ in parts]
+    count = shape[0] if isinstance(kept, slice) else len(kept)
+    y, size = np.empty((count, len(names))), max(2**15 // len(names), 256)
+    for start in range(0, count, size):  # Columns become rows a cache-sized piece at a time.
+        rows = slice(start, start + size)
+        piece = [np.ones((int(intercept), len(y[rows])))]
+        for one, values in parts:
+            indicators = one.levels is not None
+            piece.append(
+                values[rows] == np.c_[: len(one.features)] if indicators else values[:, rows]
+            )
+        y[rows] = np.concatenate(piece).T
+    return y, names, [one for one, _ in parts]

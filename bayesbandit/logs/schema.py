@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 import xarray as xr
 
 from bayesbandit import validate
@@ -103,10 +105,9 @@ def unpack(log: xr.Dataset, allow_empty: bool = False) -> Rows:
             y = np.where(available[..., None], y, 0)
     reward = _numbers(log["reward"])
     for name, values in (("y", y), ("reward", reward)):
-        if (
-            not np.abs([values.min(initial=0), values.max(initial=0)]).max()
-            < validate.MAX_MAGNITUDE
-        ):
+        with np.errstate(over="ignore"):  # One fast pass clears nearly every log.
+            size = np.linalg.norm(values.ravel())
+        if not size < validate.MAX_MAGNITUDE:
             bad = ~(np.abs(values) < validate.MAX_MAGNITUDE).reshape(len(time), -1).all(1)
             _refuse(bad, time, f"{name} is NaN, infinite or beyond {validate.MAX_MAGNITUDE:g}")
     shared = log.attrs.get("parameters") == "shared"
@@ -116,9 +117,15 @@ def unpack(log: xr.Dataset, allow_empty: bool = False) -> Rows:
 def positions(labels: Array, arms: Array) -> Array:
     """Where each label stands among `arms`, or -1."""
     if labels.dtype.kind == arms.dtype.kind == "U":  # pandas would box every string.
-        order = np.argsort(arms)
-        found = order[np.searchsorted(arms, labels, sorter=order).clip(max=len(arms) - 1)]
-        return np.where(arms[found] == labels, found, -1)
+        width = np.promote_types(labels.dtype, arms.dtype)
+        fixed = pa.binary(width.itemsize)
+        found, known = (
+            pa.Array.from_buffers(
+                fixed, len(x), [None, pa.py_buffer(np.ascontiguousarray(x, width))]
+            )
+            for x in (labels, arms)
+        )
+        return pc.index_in(found, known).fill_null(-1).to_numpy().astype(np.int64)
     return pd.Index(arms.tolist()).get_indexer(labels).astype(np.int64)
 
 
@@ -138,7 +145,7 @@ def pack(
     arms = np.array(arms)
     variables = {
         "y": (("time", "arm", "feature") if y.ndim == 3 else ("time", "feature"), y),
-        "action": (("time",), arms[action]),
+        "action": (("time",), arms.take(action)),
         **extras,
     }
     coords = {"time": time, "arm": arms, "feature": np.array(features)}

@@ -1,21 +1,26 @@
 """Open a file or DataFrame as a table with a header, whatever its format."""
 
 import csv
-import io
+import mmap
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
+from charset_normalizer import from_bytes
+from clevercsv import Sniffer
+from python_calamine import CalamineError
 
 from bayesbandit import validate
 
 MAX_BYTES = 4 * 2**30  # of text, once decompressed
 MAX_TITLE_LINES = 50
+_LABELS = pa.dictionary(pa.int32(), pa.string())
 _HEAD = 2**20  # bytes in which the header must lie
 
 
@@ -68,8 +73,6 @@ def _from_parquet(path: Path) -> Table:
 
 
 def _from_workbook(path: Path, wanted: set[str], sheet: str | None) -> Table:
-    from python_calamine import CalamineError
-
     try:
         sheets = pd.read_excel(
             path, None if sheet is None else [sheet], header=None, dtype=object, engine="calamine",
@@ -97,22 +100,27 @@ def _from_workbook(path: Path, wanted: set[str], sheet: str | None) -> Table:
     )
 
 
-def _from_text(path: Path, wanted: set[str]) -> Table:
-    from charset_normalizer import from_bytes
-
-    raw = io.BytesIO()
+def _utf8(path: Path) -> Any:
+    """The file's text, as bytes or as a memory map of them."""
+    data: Any = bytearray()
     with pa.input_stream(path) as stream:  # decompresses .gz, .bz2 and .zst
-        while raw.write(stream.read(2**24)):
-            if raw.tell() > MAX_BYTES:
-                raise ValueError(
-                    f"{path.name} is past the limit of {MAX_BYTES // 2**30} GB of text"
-                )
-    decoded = from_bytes(raw.getvalue()).best()
-    if decoded is None:
-        raise ValueError(
-            f"{path.name} is not text; Parquet and Excel files need their usual suffix"
-        )
-    data = str(decoded).encode()
+        if stream.seekable() and stream.size():
+            with path.open("rb") as file:
+                data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        else:
+            while len(data) <= MAX_BYTES and (chunk := stream.read(2**24)):
+                data += chunk
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"{path.name} is past the limit of {MAX_BYTES // 2**30} GB of text")
+    if np.frombuffer(data, np.uint8).max(initial=0) < 128:  # Copying would double the time.
+        return data
+    if (decoded := from_bytes(bytes(data)).best()) is None:
+        raise ValueError(f"{path.name} is not text; Parquet and Excel files need their suffix")
+    return str(decoded).encode()
+
+
+def _from_text(path: Path, wanted: set[str]) -> Table:
+    data = _utf8(path)
     lines = data[:_HEAD].splitlines(keepends=True)[: MAX_TITLE_LINES + 30]
     header, delimiter, names = _header([line.decode(errors="ignore") for line in lines], wanted)
     body = pa.py_buffer(data)[sum(map(len, lines[: header + 1])) :]
@@ -133,13 +141,14 @@ def _from_text(path: Path, wanted: set[str]) -> Table:
                 pyarrow.csv.ReadOptions(column_names=list(map(str, range(len(names))))),
                 pyarrow.csv.ParseOptions(
                     delimiter=delimiter,
-                    newlines_in_values=b'"' in data,
+                    newlines_in_values=data.find(b'"', 0) >= 0,
                     ignore_empty_lines=False,  # so that rows keep their line numbers
                     invalid_row_handler=uneven,
                 ),
                 pyarrow.csv.ConvertOptions(
                     include_columns=list(map(str, picked)),
-                    column_types={str(i): pa.string() for i in as_text},
+                    column_types={str(i): _LABELS for i in as_text},
+                    null_values=["", "NA"],
                 ),
             )
         except pa.ArrowInvalid:
@@ -157,7 +166,6 @@ def _from_text(path: Path, wanted: set[str]) -> Table:
 
 def _header(lines: list[str], wanted: set[str]) -> tuple[int, str, list[str]]:
     """The header's position, the delimiter, and the columns' names."""
-    from clevercsv import Sniffer
 
     def split(first: int) -> tuple[int, str, list[str], list[str]]:
         sample = [line for line in lines[first : first + 30] if line.strip()]

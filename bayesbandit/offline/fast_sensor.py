@@ -93,11 +93,16 @@ def _add_coefficients(found: Target, pilot: Pilot, error_cov: Array) -> None:
     found.data["stretch"] = prior.stretch
     if pilot.problem.family.additive:
         found.data["cost"] = np.array(costs)
-    found.free("location", *np.array(guesses).swapaxes(0, 1))
+    centre, turn, lean = map(np.array, zip(*guesses, strict=True))
+    found.data |= {"centre": centre, "turn": turn, "lean": lean, "log_total": np.log(pilot.noise)}
+    found.free("location", np.zeros_like(centre))
 
 
-def _inside(peak: Array, cost: Array) -> tuple[Array, Array]:
-    """The mean and SD of the free coordinates, once N(peak, I) is pulled into Σ cost · w² < 1."""
+def _inside(peak: Array, cost: Array) -> tuple[Array, Array, Array]:
+    """Pull N(peak, I) into Σ cost · w² < 1, and linearise the free coordinates there.
+
+    Returns their centre, and their slopes in w's standard scores and in log s.
+    """
 
     def excess(pull: float) -> float:
         shrink = 1 / (1 + pull * cost)
@@ -107,8 +112,12 @@ def _inside(peak: Array, cost: Array) -> tuple[Array, Array]:
     shrink = 1 / (1 + pull * cost)
     spent = cost * shrink * (1 + shrink * peak**2)
     room = np.sqrt(1 - spent.cumsum() + spent)
-    t = np.sqrt(cost) * shrink * peak / room
-    return np.arctanh(t) / np.sqrt(cost), np.sqrt(shrink) / room / (1 - t**2)
+    w = shrink * peak
+    t = np.sqrt(cost) * w / room
+    centre, slope = np.arctanh(t) / np.sqrt(cost), 1 / (room * (1 - t**2))
+    squeeze = slope * w / room**2
+    turn = np.diag(slope) + np.tril(np.outer(squeeze, cost * w), -1)
+    return centre, turn * np.sqrt(shrink), centre - squeeze
 
 
 def _declare(graph: Graph, form: Form) -> None:
@@ -146,10 +155,12 @@ def _declare(graph: Graph, form: Form) -> None:
 
 
 def _declare_coefficients(graph: Graph, form: Form) -> tuple[Tensor, Tensor]:
-    data, w, scale = graph.data, graph.free["location"], None
+    data, scale = graph.data, None
+    w = data["centre"] + block_matvec(data["turn"], graph.free["location"])
     if form.additive:
         # Each direction takes the share t² of the variance that the earlier ones have left.
         total = fast.positive(graph, "scale")
+        w += data["lean"] * (graph.free["scale"] - data["log_total"])[:, None]
         rate = pt.sqrt(data["cost"]) / total[:, None]
         size = pt.abs(rate * w)
         log_left = 2 * (np.log(2) - size - pt.softplus(-2 * size))  # log(1 − t²)

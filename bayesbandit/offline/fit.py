@@ -20,7 +20,7 @@ from bayesbandit.validate import Array
 from bayesbandit.version import __version__
 
 # Draws a chain, warm-up steps and target acceptance rate. An unhealthy fit moves on to the next.
-ATTEMPTS = ((1000, 250, 0.8), (2500, 600, 0.95))
+ATTEMPTS = ((1000, 200, 0.8), (2500, 600, 0.95))
 
 
 def fit(

@@ -1,10 +1,14 @@
 """Whether a set of MCMC draws can be believed. nutpie itself runs no such checks."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
+from scipy.special import ndtri
+
+from bayesbandit.validate import Array
 
 # The limits of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), for four chains.
 MAX_RHAT, MIN_ESS = 1.01, 400.0
@@ -37,5 +41,23 @@ def health(posterior: xr.Dataset, sample_stats: xr.Dataset) -> Health:
     divergences = int(sample_stats["diverging"].sum()) if "diverging" in sample_stats else 0
     if not len(draws) or min(shape[:2]) < 2:
         return Health(np.nan, np.nan, divergences)
-    rhat, ess = array_stats.rhat(draws), array_stats.ess(draws)
+    rhat, ess = np.transpose([_diagnostics(one) for one in draws])
     return Health(float(rhat.max()), float(ess.min()), divergences)
+
+
+def _diagnostics(draws: Array) -> tuple[float, float]:
+    """ArviZ's rank R-hat and bulk ESS. Its own rank step costs more than a quick fit's sampling."""
+    bulk, tails = _normal_scores(draws), _normal_scores(np.abs(draws - np.median(draws)))
+    rhat = max(array_stats.rhat(z, method="split") for z in (bulk, tails))
+    return rhat, array_stats.ess(bulk, method="mean")
+
+
+def _normal_scores(draws: Array) -> Array:
+    _, which, copies = np.unique(draws, return_inverse=True, return_counts=True)
+    twice_rank = 2 * copies.cumsum() - copies + 1
+    return _score_table(draws.size)[twice_rank][which]
+
+
+@lru_cache(maxsize=1)
+def _score_table(count: int) -> Array:
+    return ndtri((np.arange(2 * count + 1) / 2 - 3 / 8).clip(0) / (count + 1 / 4))

@@ -1,6 +1,7 @@
-"""(design * coefficients[block]).sum(-1) as one PyTensor operation.
+"""Each row's data times its own arm's coefficients, as one PyTensor operation.
 
-PyTensor's own gradient of that expression builds a (row, term) array at every step.
+PyTensor's own gradient of (design * coefficients[block]).sum(-1) builds
+a (row, term) array at every step.
 """
 
 from typing import Any
@@ -15,22 +16,28 @@ from bayesbandit.offline.distributions import Tensor
 from bayesbandit.validate import Array
 
 
-def _forward(design: Array, block: Array, coefficients: Array) -> Array:
-    out = np.empty(len(block))
-    for t in range(len(block)):
-        b, total = block[t], 0.0
-        for j in range(design.shape[1]):
-            total += design[t, j] * coefficients[b, j]
-        out[t] = total
+def _forward(matrices: Array, which: Array, vectors: Array) -> Array:
+    count, height, width = matrices.shape
+    out = np.empty((count, height))
+    for t in range(count):
+        b = which[t]
+        for i in range(height):
+            total = 0.0
+            for j in range(width):
+                total += matrices[t, i, j] * vectors[b, j]
+            out[t, i] = total
     return out
 
 
-def _backward(design: Array, block: Array, coefficients: Array, weight: Array) -> Array:
-    out = np.zeros(coefficients.shape)
-    for t in range(len(block)):
-        b, w = block[t], weight[t]
-        for j in range(design.shape[1]):
-            out[b, j] += w * design[t, j]
+def _backward(matrices: Array, which: Array, vectors: Array, weight: Array) -> Array:
+    count, height, width = matrices.shape
+    out = np.zeros(vectors.shape)
+    for t in range(count):
+        b = which[t]
+        for i in range(height):
+            w = weight[t, i]
+            for j in range(width):
+                out[b, j] += w * matrices[t, i, j]
     return out
 
 
@@ -41,13 +48,13 @@ class _RowDot(Op):
         self.backward = backward
 
     def make_node(self, *inputs: Tensor) -> Apply:
-        return Apply(self, list(inputs), [pt.dmatrix() if self.backward else pt.dvector()])
+        return Apply(self, list(inputs), [pt.dmatrix()])
 
     def perform(self, node: Apply, inputs: list[Array], outputs: list[list[Any]]) -> None:
         outputs[0][0] = (_backward if self.backward else _forward)(*inputs)
 
     def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
-        return [shapes[2] if self.backward else shapes[1]]
+        return [shapes[2] if self.backward else shapes[0][:2]]
 
     def pullback(
         self, inputs: list[Tensor], outputs: Any, cotangents: list[Tensor]
@@ -68,15 +75,15 @@ def _compile(op: _RowDot, node: Apply, **options: Any) -> tuple[Any, int]:
     def contiguous(design: Array, block: Array, coefficients: Array, *rest: Array) -> Array:
         return loops(np.ascontiguousarray(design), block, np.ascontiguousarray(coefficients), *rest)
 
-    return contiguous, 1  # Raise this number with any change to the loops: it keys their cache.
-
-
-row_dot = _RowDot(backward=False)
+    return contiguous, 2  # Raise this number with any change to the loops: it keys their cache.
 
 
 def block_matvec(matrices: Tensor, vectors: Tensor, which: Tensor | None = None) -> Tensor:
     """Matrix i times vector `which[i]`, by default vector i. The matrices are data."""
-    count, height, width = matrices.shape
-    which = pt.arange(count) if which is None else which
-    block = which[pt.arange(count * height) // height]
-    return row_dot(matrices.reshape((-1, width)), block, vectors).reshape((count, height))
+    which = pt.arange(matrices.shape[0]) if which is None else which
+    return _RowDot(backward=False)(matrices, which, vectors)
+
+
+def row_dot(design: Tensor, block: Tensor, coefficients: Tensor) -> Tensor:
+    """(design * coefficients[block]).sum(-1)."""
+    return block_matvec(design[:, None], coefficients, block)[:, 0]

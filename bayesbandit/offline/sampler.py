@@ -6,27 +6,30 @@ cost seconds. Here the data are arguments of a PyTensor function, which PyTensor
 
 import contextlib
 import threading
-import time
 from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 import numpy as np
 import nutpie
+import pyarrow as pa
 import pytensor
 import pytensor.tensor as pt
 import xarray as xr
-from nutpie.compiled_pyfunc import from_pyfunc
 from pymc.logprob.utils import local_remove_check_parameter  # noqa: F401  Registers the rewrite.
 from pytensor.graph import rewrite_graph
 
 from bayesbandit import runtime
+from bayesbandit.offline import native
 from bayesbandit.offline.distributions import Distribution, Tensor
 from bayesbandit.validate import Array
 
-# Below this cost of a gradient, chains gain less from a second core than they lose to the GIL.
-PARALLEL_SECONDS = 25e-6
+_STATS = (
+    "diverging", "energy", "energy_error", "logp", "depth", "maxdepth_reached", "n_steps",
+    "step_size", "mean_tree_accept",
+)  # fmt: skip
 _COMPILING = threading.Lock()  # PyTensor's graph rewriting is not thread-safe.
 
 
@@ -68,16 +71,16 @@ class Target:
         """The number of dimensions."""
         return sum(centre.size for centre, _ in self.guess.values())
 
-    def function(self) -> tuple[Callable[[Array], tuple[Array, ...]], list[str]]:
-        """The map from a point to (logp, gradient, *kept), and the names of what is kept."""
-        data = {name: np.array(value, order="C") for name, value in self.data.items()}
+    def compile(self) -> tuple[Any, list[Array], list[str]]:
+        """A function from (point, *arguments) to (logp, gradient, *kept); those arguments; and the
+        names of what is kept."""
+        data = {name: np.require(value, None, ["C", "W"]) for name, value in self.data.items()}
         kinds = tuple((name, value.dtype.name, value.ndim) for name, value in data.items())
         ranks = tuple((name, centre.ndim) for name, (centre, _) in self.guess.items())
         arguments = [*data.values(), *(array for pair in self.guess.values() for array in pair)]
         with _COMPILING:
             compiled, names = _compile(self.declare, self.form, kinds, ranks)
-            compiled(np.zeros(self.size), *arguments)
-        return lambda point: compiled(point, *arguments), names
+        return compiled, arguments, names
 
 
 @cache
@@ -86,7 +89,7 @@ def _compile(
     form: Hashable,
     kinds: tuple[tuple[str, str, int], ...],
     ranks: tuple[tuple[str, int], ...],
-) -> tuple[Callable[..., tuple[Array, ...]], list[str]]:
+) -> tuple[Any, list[str]]:
     data = {name: pt.tensor(name, dtype=dtype, shape=(None,) * n) for name, dtype, n in kinds}
     free = {name: pt.tensor(name, shape=(None,) * n) for name, n in ranks}
     graph = Graph(data, free)
@@ -124,30 +127,11 @@ def sample(
     target: Target, seed: int, draws: int, chains: int, tune: int, accept: float, progress: bool
 ) -> tuple[dict[str, Array], xr.Dataset]:
     """The kept values, each (chain, draw, ...), and the sampler's statistics."""
-    evaluate, names = target.function()
-    shapes = [np.shape(value) for value in evaluate(np.zeros(target.size))[2:]]
-    costs = []
-    for _ in range(3):
-        began = time.perf_counter()
-        evaluate(np.zeros(target.size))
-        costs.append(time.perf_counter() - began)
-    ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
-
-    def density(point: Array) -> tuple[float, Array]:
-        result = evaluate(point)
-        return float(result[0]), result[1]
-
-    def keep(point: Array) -> dict[str, Array]:
-        return {"kept": np.concatenate(evaluate(point)[2:], axis=None)}
-
-    model = from_pyfunc(
-        target.size,
-        lambda: density,
-        lambda *seeds: keep,
-        [np.dtype(float)],
-        [(int(ends[-1]),)],
-        ["kept"],
-        make_initial_point_fn=lambda seed: np.random.default_rng(seed).normal(size=target.size),
+    compiled, arguments, names = target.compile()
+    size = target.size
+    shapes = [np.shape(value) for value in compiled(np.zeros(size), *arguments)[2:]]
+    model = native.model(
+        compiled, arguments, size, lambda seed: np.random.default_rng(seed).normal(size=size)
     )
     with runtime.progress_bar(chains * (tune + draws), "sampling", " draws", progress) as bar:
         # `nutpie.sample` would answer Ctrl-C with a partial trace; waiting here lets it through.
@@ -156,12 +140,13 @@ def sample(
             draws=draws,
             tune=tune,
             chains=chains,
-            cores=min(chains, runtime.cores()) if min(costs) > PARALLEL_SECONDS else 1,
+            cores=min(chains, runtime.cores()),
             seed=seed,
             target_accept=accept,
             save_warmup=False,
             progress_bar=False,
             progress_callback=lambda all: bar.update(sum(c.finished_draws for c in all) - bar.n),
+            return_raw_trace=True,
             blocking=False,
         )
         try:
@@ -172,6 +157,23 @@ def sample(
         except KeyboardInterrupt:
             running.cancel()
             raise
-    flat = np.split(trace.posterior["kept"].values, ends[:-1], axis=-1)
-    kept = {n: v.reshape(chains, draws, *s) for n, v, s in zip(names, flat, shapes, strict=True)}
-    return kept, trace.sample_stats.to_dataset()
+    # nutpie's own conversion takes a fifth of a quick fit's time, mostly on what is not kept.
+    values, stats = (
+        pa.Table.from_batches(pa.record_batch(chain)[tune:] for chain in batches)
+        for batches in trace.get_arrow_trace()
+    )
+    points = (
+        values["point"].combine_chunks().flatten().to_numpy(writable=True, zero_copy_only=False)
+    )
+    kept = {name: np.empty((chains, draws, *s)) for name, s in zip(names, shapes, strict=True)}
+
+    def fill(chain: int) -> None:
+        for draw, point in enumerate(points.reshape(chains, draws, size)[chain]):
+            for out, value in zip(kept.values(), compiled(point, *arguments)[2:], strict=True):
+                out[chain, draw] = value
+
+    # Threads gain only where a gradient takes much longer than passing the GIL does.
+    with ThreadPoolExecutor(runtime.cores() if model.user_data.size > 50_000 else 1) as pool:
+        list(pool.map(fill, range(chains)))
+    stats = {n: (("chain", "draw"), stats[n].to_numpy().reshape(chains, draws)) for n in _STATS}
+    return kept, xr.Dataset(stats, {"chain": range(chains), "draw": range(draws)})

@@ -17,6 +17,8 @@ from bayesbandit.robust import spreads
 from bayesbandit.validate import Array
 from bayesbandit.version import __version__
 
+SCALE_SAMPLE = 20_000
+
 
 class Solution(NamedTuple):
     """The closed form, with the statistics and the scaled prior that it came from."""
@@ -60,12 +62,24 @@ def solve(rows: Rows, prior: Prior, weight: Array | None = None) -> Solution:
     gather(evidence, rows.chosen, rows.action, rows.reward, weight)
     centre, spread = np.zeros(size + 1), np.ones(size + 1)
     if start.mode != FIXED:
-        columns = (spreads(x, rows.intercept >= 0) for x in (rows.chosen, rows.reward[:, None]))
+        columns = (_spreads(x, rows) for x in (rows.chosen, rows.reward[:, None]))
         centre, spread, share = map(np.concatenate, zip(*columns, strict=True))
         scale_prior(start, evidence, centre, spread, max(share[-1], 1 / len(rows)))
     belief = new_belief(blocks, size, rows.intercept)
     rebuild(belief, start, evidence)
     return Solution(belief, evidence, start, centre, spread)
+
+
+def _spreads(columns: Array, rows: Rows) -> Array:
+    """In a long log, from evenly spaced rounds, but for columns that too few of those vary in."""
+    sample = rows.spaced(SCALE_SAMPLE)
+    found = np.array(spreads(columns[sample], rows.intercept >= 0))
+    rare = found[2] * len(sample) < 1000
+    if columns is rows.chosen and rows.intercept >= 0:
+        rare[rows.intercept] = False
+    if len(sample) < len(rows) and rare.any():
+        found[:, rare] = spreads(np.ascontiguousarray(columns[:, rare]), rows.intercept >= 0)
+    return found
 
 
 def marginals(
