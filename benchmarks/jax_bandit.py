@@ -15,7 +15,7 @@ jax.config.update("jax_num_cpu_devices", cores())
 
 
 def versions(world: bb.World, v: float, horizon: int, replicates: int) -> dict[str, Callable]:
-    """Calls that return cumulative regret: on XLA's own threads, and with a device for each core."""
+    """Calls that return cumulative regret: on XLA's threads, and with a device for each core."""
     arms, features = world.eta.shape
     mixing = jnp.asarray(np.linalg.cholesky(world.sensor.obs_cov).T)
     eta, residual_sd = jnp.asarray(world.eta), jnp.asarray(world.residual_sd)

@@ -21,7 +21,7 @@ def run(targets: Targets) -> None:
     def measure(label: str, world: bb.World, rounds: int, sensor: object) -> None:
         log, start = play(world, rounds, 0), time.perf_counter()
         found = bb.fit(log, sensor, seed=0, progress=False).attrs
-        health = f"R-hat {found['rhat']:.3f}, ESS {found['ess']:,.0f}, {found['divergences']} divergences"
+        health = "R-hat {rhat:.3f}, ESS {ess:,.0f}, {divergences} divergences".format(**found)
         targets.note(label, time.perf_counter() - start, f"s, {health}")
         targets.missed += bool(found["problems"])
 

@@ -24,7 +24,7 @@ def write_log(path: Path, rows: int, digits: int = 15) -> None:
 
 def run(targets: Targets) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        for rows, digits in ((100_000, 15), (1_000_000, 15), (1_000_000, 3)):
+        for rows, digits in ((1_000_000, 15), (1_000_000, 3)):
             write_log(path := Path(folder, "log.csv"), rows, digits)
             work = {
                 "pandas.read_csv": lambda path=path: pd.read_csv(path),

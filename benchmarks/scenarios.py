@@ -20,7 +20,7 @@ class Scenario(NamedTuple):
 
 @dataclass
 class Altered:
-    """A world whose rewards are rewritten, while the bandit plays, by `alter(rounds, time, rng)`."""
+    """A world whose rewards are rewritten as the bandit plays, by `alter(rounds, time, rng)`."""
 
     world: bb.World
     alter: Callable[[Rounds, np.ndarray, np.random.Generator], np.ndarray]
@@ -109,9 +109,10 @@ SCENARIOS = {
     "50 coefficients, 200 rows": well_specified(5, 10, 200),
     "50 coefficients, 5,000 rows": well_specified(5, 10, 5000),
     "50 coefficients, 5,000 rows, sensor given": well_specified(5, 10, 5000, sensor=True),
-    "400 coefficients, 200 rows": well_specified(5, 80, 200),
-    "400 coefficients, 2,000 rows": well_specified(20, 20, 2000),
-    "400 coefficients, 20,000 rows": well_specified(5, 80, 20_000),
+    "400 coefficients in 5 arms, 200 rows": well_specified(5, 80, 200),
+    "400 coefficients in 20 arms, 500 rows": well_specified(20, 20, 500),
+    "400 coefficients in 20 arms, 2,000 rows": well_specified(20, 20, 2000),
+    "400 coefficients in 5 arms, 20,000 rows": well_specified(5, 80, 20_000),
     "Algorithm 1, v at 0.7 of the least residual SD": Scenario(
         algorithm_1, "omitted_context_noise"
     ),

@@ -105,6 +105,9 @@ def test_faults_of_the_set_up_are_named():
         ("normal", linear),
         ("normal", lambda y, arm, rng: rng.uniform(size=len(y))),
         ("normal", lambda y, arm, rng: rng.integers(1, 6, len(y))),
+        ("normal", lambda y, arm, rng: rng.integers(0, 5, len(y))),
+        ("student_t", lambda y, arm, rng: 100 + rng.standard_t(3, len(y))),
+        ("hurdle_lognormal", lambda y, arm, rng: rng.lognormal(y[:, 1] / 3)),
         ("skew_t", lambda y, arm, rng: rng.lognormal(0, 0.7, len(y)) - 2),
         ("bernoulli", lambda y, arm, rng: 5 * (rng.random(len(y)) < expit(y[:, 1])) - 1),
         ("negative_binomial", lambda y, arm, rng: rng.poisson(np.exp(y[:, 1] / 2))),
@@ -121,6 +124,38 @@ def test_faults_of_the_set_up_are_named():
 def test_the_family_suits_the_rewards(family, reward):
     found = select(unpack(regression_log(3000, reward)), bb.Reference())
     assert (found.pilot.problem.reference.family, found.misfit) == (family, None)
+
+
+def test_drift_in_the_amounts_alone_is_found():
+    def spend(y, arm, rng):
+        return rng.lognormal(np.arange(len(y)) > 1500) * (rng.random(len(y)) < 0.2)
+
+    assert select(unpack(regression_log(3000, spend)), bb.Reference()).misfit.cause == "drift"
+
+
+@pytest.mark.parametrize(
+    ("rounds", "reward", "verdict", "cause"),
+    [
+        (1, linear, "inadequate", "too_few_events"),
+        (300, lambda y, arm, rng: np.full(300, 3.0), "inadequate", "too_few_events"),
+        (8, linear, "adequate", None),
+        (600, plus(lambda y, arm, rng: 1e9 * (np.arange(600) == 5)), "inadequate", "heavy_tails"),
+        (
+            600,
+            lambda y, a, rng: rng.normal(size=600) * (rng.random(600) < 0.2),
+            "inconclusive",
+            None,
+        ),
+    ],
+)
+def test_odd_logs_get_a_verdict(rounds, reward, verdict, cause):
+    result = bb.compare(regression_log(rounds, reward), seed=0)
+    assert (result.verdict, result.cause) == (verdict, cause)
+
+
+def test_rewards_without_noise_are_refused():
+    with pytest.raises(ValueError, match="give the rewards exactly"):
+        bb.compare(regression_log(100, lambda y, arm, rng: y[:, 1] + arm))
 
 
 def test_adaptive_logs_raise_few_false_alarms():

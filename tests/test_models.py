@@ -59,7 +59,7 @@ def plain_point(pilot, kept):
     if "nu" in kept:
         point["excess_log__"] = np.log(kept["nu"] - 1)
     if "skew" in kept:
-        point["skew_interval__"] = 2 * np.arctanh(kept["skew"])
+        point["skew_interval__"] = 2 * np.arctanh(kept["skew"] / 0.8)
     return point | {"eta_z": z}
 
 

@@ -56,8 +56,9 @@ def few_events(rows: Rows, blocks: int) -> Finding | None:
     scarce = events < thresholds.EVENTS_PER_COEFFICIENT * (len(rows.features) + 1)
     if not scarce.any():
         return None
+    most = int(events[scarce].max())
     detail = (
-        f"{scarce.sum()} of {blocks} arms have at most {events[scarce].max():.0f} events each, "
+        f"{scarce.sum()} of {blocks} arms have an event count of {'at most ' * (most > 0)}{most}, "
         f"for {len(rows.features)} coefficients"
     )
     return Finding("too_few_events", detail, {})
@@ -78,9 +79,8 @@ def from_reference(rows: Rows, reference: Reference, bend: float) -> list[Findin
         "heavy_tails": family.endswith("_t") and "the noise has heavy tails",
     }
     if family.startswith("hurdle"):
-        found["heavy_tails"] = (
-            f"{np.mean(rows.reward == 0):.0%} of rewards are 0, and the rest have a long tail"
-        )
+        zeros = f"{np.mean(rows.reward == 0):.0%} of them are zero and " * int(0 in rows.reward)
+        found["heavy_tails"] = f"the rewards are far from normal: {zeros}they have a long tail"
     if reference.noise_by:
         found["uneven_noise"] = (
             f"the noise SD varies with {validate.listing(reference.noise_by, 3)}"

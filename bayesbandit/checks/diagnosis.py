@@ -10,6 +10,7 @@ from scipy import special, stats
 from bayesbandit import validate
 from bayesbandit.checks import thresholds
 from bayesbandit.checks.residuals import Evidence, Residuals, noise_family
+from bayesbandit.offline.families import Hurdle
 from bayesbandit.offline.pilot import Pilot
 from bayesbandit.offline.problem import Problem
 from bayesbandit.validate import Array
@@ -17,6 +18,7 @@ from bayesbandit.validate import Array
 MOST_NEW_TERMS = 4  # at each step, so that the reference stays quick to sample
 MOST_PAIRED, MOST_CLUSTERED = 16, 6  # features; past these, products and local terms are not tried
 SPLITS = 8
+MOST_TIED = 0.25  # the share of rewards with one value, up to which noise counts as continuous
 
 
 class Finding(NamedTuple):
@@ -31,16 +33,16 @@ def mean_structure(problem: Problem, design: Array, *residual: Array) -> Finding
     """A missing intercept, or else the strongest of: a change over time, a bend in the mean, and
     arms that do not share η. `residual` is as in `Residuals`."""
     if problem.rows.intercept < 0:
-        # A bandit plays an arm where its estimate is high, error included. That makes the residuals'
-        # mean look wrong, by up to what the coefficients can fit of the noise. So the mean gets
-        # that allowance, and is kept out of the other tests.
+        # A bandit plays an arm where its estimate is high, error included. That makes the mean of
+        # the residuals look wrong, by up to what the coefficients can fit of the noise. So the
+        # mean gets that allowance, and is kept out of the other tests.
         ones = np.ones((len(design), 1))
-        evidence = Residuals(problem.block, design, *residual).test(ones, allowance=design.shape[1])
+        evidence = Residuals(problem, design, *residual).test(ones, allowance=design.shape[1])
         if evidence.p_value < thresholds.TEST_LEVEL:
             detail = "the log has no intercept, but the rewards have a baseline"
             return Finding("no_intercept", detail, {"baseline": True})
         design = np.hstack([ones, design])
-    residuals = Residuals(problem.block, design, *residual)
+    residuals = Residuals(problem, design, *residual)
     options = [_drift(problem, residuals), _bend(problem, residuals), _arms(problem, residuals)]
     found = [option for option in options if option]
     return min(found, key=lambda pair: (pair[0].p_value, -pair[0].excess))[1] if found else None
@@ -94,13 +96,14 @@ def _arms(problem: Problem, residuals: Residuals) -> tuple[Evidence, Finding] | 
     )
     if not found:
         return None
-    detail = f"the coefficients of arm {validate.listing(rows.arms[list(found)], 3)} differ from the rest"
+    arms = validate.listing(rows.arms[list(found)], 3)
+    detail = f"the coefficients of arm {arms} differ from the rest"
     return next(iter(found.values())), Finding("arms_differ", detail, {"pooling": "none"})
 
 
 def bias(problem: Problem, residual: Array) -> Finding | None:
     """Whether the rewards less a fit's expected rewards still follow the features."""
-    tested = Residuals(problem.block, np.empty((len(residual), 0)), residual)
+    tested = Residuals(problem, np.empty((len(residual), 0)), residual)
     if tested.test(problem.rows.chosen).p_value >= thresholds.TEST_LEVEL:
         return None
     return Finding("bias", "its expected rewards miss the average logged ones", {})
@@ -112,17 +115,17 @@ class Diagnosis:
     def __init__(self, pilot: Pilot) -> None:
         self.pilot, self.problem = pilot, pilot.problem
 
-    @cached_property
-    def scores(self) -> tuple[Array, Array]:
-        """The main predictor's standardised scores, and the roots of their weights."""
-        score, info = self.pilot.scores("location")
+    def scores(self, predictor: str) -> tuple[Array, Array, Array]:
+        """A predictor's standardised scores, the roots of their weights, and what it explains."""
+        (score, info), r = self.pilot.scores(predictor), self.problem.r
         root = np.sqrt(info.clip(1e-300))
-        return score / root, root
+        zeros_only = isinstance(self.problem.family, Hurdle) and predictor == "location"
+        return score / root, root, np.sign(r) if zeros_only else r
 
     @cached_property
     def residuals(self) -> Residuals:
-        """The scores, ready to test."""
-        return Residuals(self.problem.block, self.problem.location.design, *self.scores)
+        """The main predictor's scores, ready to test."""
+        return Residuals(self.problem, self.problem.location.design, *self.scores("location"))
 
     @cached_property
     def studentised(self) -> Array:
@@ -132,8 +135,13 @@ class Diagnosis:
         return self.residuals.studentised(raw)
 
     def mean(self) -> Finding | None:
-        """See `mean_structure`."""
-        return mean_structure(self.problem, self.problem.location.design, *self.scores)
+        """See `mean_structure`. A hurdle's amounts are tested too, but take no extra terms."""
+        problem = self.problem
+        found = mean_structure(problem, problem.location.design, *self.scores("location"))
+        if found or not isinstance(problem.family, Hurdle):
+            return found
+        found = mean_structure(problem, problem.rows.chosen, *self.scores("second"))
+        return found and found._replace(remedy={})
 
     def outliers(self) -> Finding | None:
         """Rows with wild features that contradict the rest, or that nothing else can check."""
@@ -145,7 +153,8 @@ class Diagnosis:
         alone = (self.residuals.leverage[wild] > thresholds.LEVERAGE).any()
         if agreement >= thresholds.TEST_LEVEL and not alone:
             return None
-        detail = f"features are far outside their usual range at time {validate.listing(rows.time[wild], 4)}"
+        times = validate.listing(rows.time[wild], 4)
+        detail = f"features are far outside their usual range at time {times}"
         return Finding("outlying_features", detail, {"trim": True})
 
     def tails(self) -> Finding | None:
@@ -157,6 +166,9 @@ class Diagnosis:
             return None
         skewed = "is skewed, and " * (family == "skew_t")
         detail = f"the noise {skewed}has the tails of a Student-t with {nu:.1f} degrees of freedom"
+        if np.unique(self.problem.r, return_counts=True)[1].max() > MOST_TIED * len(self.problem.r):
+            # A t would collapse onto the repeated value.
+            return Finding("heavy_tails", "many rewards are equal, and the rest spread widely", {})
         return Finding("heavy_tails", detail, {"family": family})
 
     def noise(self) -> Finding | None:
@@ -171,7 +183,7 @@ class Diagnosis:
             )
         known, features = problem.reference.noise_by, problem.terms.varying
         design = np.hstack([np.ones((len(y), 1)), *problem.terms.noise(y, known)])
-        tested = Residuals(problem.block, design, size)
+        tested = Residuals(problem, design, size)
         found = tested.significant(problem.terms.noise(y, features))
         enough = thresholds.NOISE_EXPLAINED * tested.count
         named = [features[i] for i, evidence in found.items() if evidence.excess > enough]
@@ -181,14 +193,16 @@ class Diagnosis:
         return Finding("uneven_noise", detail, {"noise_by": (*known, *named[:MOST_NEW_TERMS])})
 
     def shape(self) -> Finding | None:
-        """Rewards unlike the family. Only normal noise estimates the mean well whatever its shape."""
+        """Rewards unlike the family. Least squares is exempt, as its mean holds for any shape."""
         problem = self.problem
-        tested = np.isfinite(self.residuals.leverage)
-        if self.pilot.problem.reference.family in ("normal", "conjugate") or not tested.any():
+        tested = (problem.count >= len(problem.rows.features) + thresholds.SPARE_ROWS)[
+            problem.block
+        ]
+        if problem.reference.family in ("normal", "conjugate"):
             return None
         low, high = problem.family.cdf(problem.r, self.pilot.values)
         uniform = np.random.default_rng(0).uniform(low, np.maximum(low, high))[tested]
-        if problem.reference.family.startswith("hurdle"):  # The zeros would hide the amounts.
+        if isinstance(problem.family, Hurdle):  # The zeros would hide the amounts.
             zero = problem.family.cdf(np.zeros(len(low)), self.pilot.values)[1]
             uniform = ((high - zero) / (1 - zero))[tested & (problem.r > 0)]
         if len(uniform) < thresholds.SPARE_ROWS:

@@ -9,6 +9,8 @@ from scipy import optimize, special
 from bayesbandit.checks import thresholds
 from bayesbandit.offline.families import BY_NAME, Values
 from bayesbandit.offline.fast import members_by_block
+from bayesbandit.offline.problem import Problem
+from bayesbandit.robust import spreads
 from bayesbandit.validate import Array
 
 
@@ -23,17 +25,26 @@ class Residuals:
     """Residuals of a weighted regression on `design`, fitted separately in each block.
 
     `residual` has about equal variances, and `root_weight` is the square root of the weights.
-    Blocks with too few rows are left out.
+    Blocks with too few rows, or too few events in `outcome` (the reward), are left out.
     """
 
     def __init__(
-        self, block: Array, design: Array, residual: Array, root_weight: Array | None = None
+        self,
+        problem: Problem,
+        design: Array,
+        residual: Array,
+        root_weight: Array | None = None,
+        outcome: Array | None = None,
     ) -> None:
+        block, outcome = problem.block, problem.r if outcome is None else outcome
         self.root_weight = np.ones(len(block)) if root_weight is None else root_weight
         self.leverage = np.full(len(block), np.nan)
         self.parts = []
-        for rows in members_by_block(block, int(block.max()) + 1):
-            if len(rows) < thresholds.SPARE_ROWS:
+        for rows in members_by_block(block, problem.blocks):
+            if (
+                len(rows) < thresholds.SPARE_ROWS
+                or events(outcome[rows]) < thresholds.FEWEST_EVENTS
+            ):
                 continue
             basis = _orthonormal(design[rows] * self.root_weight[rows, None])
             spare = len(rows) - basis.shape[1]
@@ -86,11 +97,16 @@ class Residuals:
         return {i: results[i] for i in passed}
 
     def studentised(self, raw: Array) -> Array:
-        """`raw` corrected for leverage, with unit mean square in each block; NaN if untested."""
+        """`raw` corrected for leverage, with unit robust spread in each block; NaN if untested."""
         out = raw / np.sqrt((1 - self.leverage).clip(0.01))
         for rows, *_ in self.parts:
-            out[rows] /= np.sqrt(np.mean(out[rows] ** 2))
+            out[rows] /= spreads(out[rows, None], False)[1][0]
         return out
+
+
+def events(reward: Array) -> int:
+    """How many rewards differ from the median one."""
+    return int(np.sum(reward != np.quantile(reward, 0.5, method="lower")))
 
 
 def _orthonormal(design: Array) -> Array:
@@ -101,7 +117,9 @@ def _orthonormal(design: Array) -> Array:
 def noise_family(studentised: Array) -> tuple[str, float]:
     """The additive family that suits these residuals, and its degrees of freedom."""
     z = studentised[np.isfinite(studentised)]
-    if not len(z) or np.mean(z**4) < 3.2:  # No t has so light a tail and gains anything.
+    if (
+        not len(z) or np.mean(z**4) < 3.2 * np.mean(z**2) ** 2
+    ):  # No t has so light a tail and gains anything.
         return "normal", np.inf
 
     def fit(skewed: bool) -> tuple[float, Values]:
@@ -117,9 +135,9 @@ def noise_family(studentised: Array) -> tuple[str, float]:
 
     decisive = special.chdtri(1, thresholds.TEST_LEVEL) / 2
     symmetric, found = fit(skewed=False)
-    gain = BY_NAME["student_t"].information(found)
+    gain = BY_NAME["student_t"].information(found) * z.var()
     if (
-        symmetric - BY_NAME["normal"].logpdf(z, Values(0.0)).sum() < decisive
+        symmetric - BY_NAME["normal"].logpdf(z, Values(z.mean(), scale=z.std())).sum() < decisive
         or gain < thresholds.TAIL_GAIN
     ):
         return "normal", np.inf

@@ -12,9 +12,7 @@ from bayesbandit.offline.problem import Problem
 from bayesbandit.offline.reference import Reference
 
 MOST_STEPS = 6
-ZERO_SHARE = (
-    0.1  # of non-negative rewards that are exactly zero, for a hurdle or counts to be tried
-)
+ZERO_SHARE = 0.1  # of non-negative rewards that are zero, at which zero is a case of its own
 
 
 class Selection(NamedTuple):
@@ -40,7 +38,7 @@ def select(rows: Rows, base: Reference) -> Selection:
             findings.pop("heavy_tails", None)
             if tails := current.tails():
                 findings[tails.cause] = tails
-            family = tails.remedy["family"] if tails else "normal"
+            family = tails.remedy.get("family", "normal") if tails else "normal"
             if family != current.problem.reference.family:
                 current = _diagnose(rows, replace(current.problem.reference, family=family))
         misfit = current.mean() or current.noise()
@@ -52,7 +50,8 @@ def select(rows: Rows, base: Reference) -> Selection:
             break
         current = _diagnose(rows, extended)
     ordered = sorted(findings.values(), key=lambda finding: finding.cause == "heavy_tails")
-    return Selection(current.pilot, ordered, misfit or current.shape())
+    unmet = next((finding for finding in ordered if not finding.remedy), None)
+    return Selection(current.pilot, ordered, misfit or unmet or current.shape())
 
 
 def examine(rows: Rows, reference: Reference) -> Finding | None:
@@ -70,14 +69,21 @@ def _diagnose(rows: Rows, reference: Reference) -> Diagnosis:
 def _pick_family(rows: Rows, normal: Diagnosis) -> Diagnosis:
     """By the values that the rewards take, and where that leaves a choice, by likelihood."""
     r, reference = normal.problem.r, normal.problem.reference
-    if np.isin(r, (0, 1)).all() or np.isin(r, (r.min(), r.max())).all():
+    # Any two rewards take two values, so other values than 0 and 1 must also repeat.
+    if np.isin(r, (0, 1)).all() or (np.isin(r, (r.min(), r.max())).all() and len(r) != 2):
         return _diagnose(rows, replace(reference, family="bernoulli"))
-    if r.min() < 0 or np.mean(r == 0) < ZERO_SHARE:
+    zeros = np.mean(r == 0) >= ZERO_SHARE
+    tails = normal.tails() if r.min() >= 0 else None
+    if r.min() < 0 or not (zeros or tails):
         return normal
-    families, options = ["hurdle_lognormal", "hurdle_gamma"], []
-    if (r == r.round()).all():
-        # A density is no match for a mass where a few small values carry it all.
-        small = np.median(r[r > 0]) < 10
-        families, options = ["negative_binomial", *families * (not small)], [normal] * int(small)
-    options += [_diagnose(rows, replace(reference, family=family)) for family in families]
-    return max(options, key=lambda o: o.problem.family.logpdf(r, o.pilot.values).sum())
+    whole = (r == r.round()).all()
+    families = ["negative_binomial"] * int(whole)
+    # A density is no match for a mass where a few small values carry it all.
+    if not (whole and np.median(r[r > 0]) < 10):
+        families += ["hurdle_lognormal", "hurdle_gamma"]
+    if tails and tails.remedy and not zeros:
+        families.append(tails.remedy["family"])
+    options = [_diagnose(rows, replace(reference, family=family)) for family in families]
+    best = max(options, key=lambda o: o.problem.family.logpdf(r, o.pilot.values).sum())
+    # Ratings, say, fit none of these, and have no tail that least squares need fear.
+    return normal if not tails and best.shape() else best

@@ -11,9 +11,9 @@ TYPICAL_SHIFT, WORST_SHIFT = 0.5, 1.0
 # throws away 36% and 56% of the data.
 TYPICAL_RATIO, WORST_RATIO = 1.25, 1.5
 
-# The share of rounds in which Thompson sampling would play another arm. A shift of half an SD in
-# the gap between two level arms moves 19%; most rounds are not that close.
-CHOICE_DISTANCE = 0.1
+# The share of rounds in which Thompson sampling would play another arm. It matches TYPICAL_SHIFT:
+# half an SD in the gap between two level arms moves 19% of the choices.
+CHOICE_DISTANCE = 0.2
 
 # A limit counts as passed, or as broken, only by more than the Monte Carlo error at this level.
 # For a worst case, the level is divided by the number of quantities.
@@ -21,12 +21,13 @@ MONTE_CARLO_LEVEL = 0.005
 
 # --- When the residuals call for a richer reference ---
 
-# The level of each kind of test, divided among its candidates. There are seven kinds, so about 1% of
+# The level of each kind of test, divided among its candidates. Over all kinds, about 1% of
 # well-specified logs get a needless extension, which then still has to change the posterior.
 TEST_LEVEL = 0.002
 
-# Residuals say little until an arm has this many more rows than coefficients.
-SPARE_ROWS = 20
+# Residuals say little until an arm has this many more rows than coefficients, and this many
+# rewards that differ from its usual one.
+SPARE_ROWS, FEWEST_EVENTS = 20, 5
 
 # In a long log anything is significant, so these also need a size that could matter.
 TAIL_GAIN = 1.1  # the precision that a Student-t fit gains over least squares

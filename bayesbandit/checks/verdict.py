@@ -113,7 +113,7 @@ def _direction(
         gaps.append(f"its SDs of the {what} are {middle:.2g} times the reference's ({span})")
     if len(shifts):
         extent = "about" if shifts.index[0].startswith("typical") else "up to"
-        gaps.append(f"its means are off by {extent} {shifts.value.iloc[0]:.1f} SD")
+        gaps.append(f"its means are off by {extent} {shifts.value.iloc[0]:.2g} SD")
     if not gaps:
         gaps.append(f"it would choose another arm in {broken.value.iloc[0]:.0%} of rounds")
     return direction, ", and ".join(gaps)

@@ -79,7 +79,7 @@ class Column:
 
     @property
     def mostly_numbers(self) -> bool:
-        """Whether this is a column of numbers, perhaps with some mistakes, and not of categories."""
+        """Whether this holds numbers, perhaps with some mistakes, and not categories."""
         declared = isinstance(self.cells.dtype, pd.CategoricalDtype) and self.row_word != "line"
         if self.numeric or declared:
             return self.numeric
@@ -121,8 +121,8 @@ class Column:
             if case is None and (odd := (usual != text).to_numpy()).any():
                 self.refuse(
                     odd[codes],
-                    f"{text[odd].iloc[0]!r} differs from {usual[odd].iloc[0]!r} only in case or form; "
-                    "set case to 'merge' or 'keep'",
+                    f"{text[odd].iloc[0]!r} differs from {usual[odd].iloc[0]!r} only in case or "
+                    "form; set case to 'merge' or 'keep'",
                 )
             text = usual
         values = text.where(text != "")

@@ -22,7 +22,7 @@ MISSING = "(missing)"
 class Input:
     """One column. It is a number unless it has `levels`."""
 
-    name: Any
+    name: str
     levels: list[Any] | None = None  # each gets an indicator
     baseline: Any = None  # the level that the intercept stands for
     fill: float | None = None  # stands in for a missing number, which then has an indicator too
@@ -60,14 +60,14 @@ def encode_row(inputs: list[Input], row: Mapping[Any, Any]) -> list[float]:
 
 
 def from_numbers(column: Column, values: Array, kept: Array | slice) -> tuple[Input, Array]:
-    """The input for a column of numbers, and its features as rows. Gaps in `kept` rows are filled."""
+    """The input for a column of numbers, and its features as rows, with gaps filled."""
     values = values[kept]
     if not (gaps := np.isnan(values)).any():
-        return Input(column.name), values[None]
+        return Input(str(column.name)), values[None]
     if gaps.all():
         raise ValueError(f"column {column.name!r} has no values")
     fill = float(np.median(values[~gaps]))
-    return Input(column.name, fill=fill), np.array([np.where(gaps, fill, values), gaps])
+    return Input(str(column.name), fill=fill), np.array([np.where(gaps, fill, values), gaps])
 
 
 def from_categories(
@@ -88,4 +88,6 @@ def from_categories(
     if intercept:  # The commonest level is the best-measured one to compare the others with.
         shown[counts.argmax()], baseline = False, levels[counts.argmax()]
     position = np.where(shown, shown.cumsum() - 1, -1)
-    return Input(column.name, [levels[i] for i in np.flatnonzero(shown)], baseline), position[codes]
+    return Input(str(column.name), [levels[i] for i in np.flatnonzero(shown)], baseline), position[
+        codes
+    ]

@@ -1,4 +1,4 @@
-"""The log schema: `y(time, [arm,] feature)`, `action(time)`, `reward(time)`, and optional extras."""
+"""The log schema: `y(time, [arm,] feature)`, `action(time)`, `reward(time)` and optional extras."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

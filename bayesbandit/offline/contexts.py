@@ -92,7 +92,7 @@ def expected(sensor: Sensor, y: Array) -> Array:
 
 
 def mixture(sensor: Sensor, y: Array) -> Mixture:
-    """p(x | y) in few terms: the ±1 states, or four normals with the points' mean and covariance."""
+    """p(x | y) in few terms: the ±1 states, or four normals fitted to the points."""
     clouds = (points(sensor, y[part]) for part in chunks(len(y), 32))
     if sensor.context_law.name != "sign":
         return Mixture(*map(np.concatenate, zip(*map(_condense, clouds), strict=True)))

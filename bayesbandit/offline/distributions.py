@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesbandit.offline.families import BY_NAME, Values
+from bayesbandit.offline.families import BY_NAME, MOST_SKEW, Values
 from bayesbandit.world.laws import Law
 
 type Tensor = Any
@@ -36,16 +36,15 @@ class Distribution(NamedTuple):
 
 # The mean exists only above 1 degree of freedom, so the prior is on the excess.
 NU_EXCESS = Distribution(pm.Gamma, {"alpha": 2.0, "beta": 0.1})
-SKEW = Distribution(pm.Uniform, {"lower": -1.0, "upper": 1.0})
+SKEW = Distribution(pm.Uniform, {"lower": -MOST_SKEW, "upper": MOST_SKEW})
 # How far the arms lie from their common mean, in units of that mean's prior SD.
 ARM_SPREAD = Distribution(pm.HalfNormal, {"sigma": 1.0})
 STANDARD = Distribution(pm.Normal, {"mu": 0.0, "sigma": 1.0})
 
 
-def scale_prior(typical: Tensor, additive: bool) -> Distribution:
-    """For a scale that the data identify. A noise SD gets the closed form's own uncertainty, and a
-    dispersion, which the data have not yet been asked about, gets more."""
-    return Distribution(pm.LogNormal, {"mu": pt.log(typical), "sigma": 0.5 if additive else 1.0})
+def scale_prior(typical: Tensor, log_sd: Tensor) -> Distribution:
+    """For a scale that the data identify."""
+    return Distribution(pm.LogNormal, {"mu": pt.log(typical), "sigma": log_sd})
 
 
 def share_prior(largest: Tensor) -> Distribution:

@@ -11,6 +11,9 @@ from scipy import special, stats
 from bayesbandit import validate
 from bayesbandit.validate import Array
 
+# Nearer to 1, the short side becomes a cliff that MCMC cannot climb.
+MOST_SKEW = 0.8
+
 
 class Values(NamedTuple):
     """A family's parameters, as arrays that broadcast together."""
@@ -111,10 +114,10 @@ class Bernoulli(Family):
 
     def encode(self, reward: Array) -> tuple[Array, float, float]:
         low, high = (0.0, 1.0) if np.isin(reward, (0, 1)).all() else (reward.min(), reward.max())
-        if low == high or not np.isin(reward, (low, high)).all():
+        if not np.isin(reward, (low, high)).all():
             found = validate.listing(np.unique(reward), 4)
             raise ValueError(f"Bernoulli rewards take two values, but these are {found}")
-        return (reward == high).astype(float), float(low), float(high - low)
+        return (reward > low).astype(float), float(low), float(high - low) or 1.0
 
     def typical(self, r: Array) -> float:
         return float(special.logit((np.count_nonzero(r) + 0.5) / (len(r) + 1)))

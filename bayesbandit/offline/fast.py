@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 
 from bayesbandit.offline import distributions as dist
 from bayesbandit.offline.distributions import Tensor
-from bayesbandit.offline.families import Values
+from bayesbandit.offline.families import MOST_SKEW, Values
 from bayesbandit.offline.pilot import Pilot, Quadratic
 from bayesbandit.offline.problem import Problem
 from bayesbandit.offline.row_dot import block_matvec, row_dot
@@ -54,7 +54,7 @@ def target(pilot: Pilot) -> Target:
             found.data |= {"noise_var": start.noise_var, "noise_dof": start.noise_dof[0]}
             found.free("scale", np.log(problem.closed.belief.var) / 2, pilot.sd["scale"])
     elif problem.family.scale:
-        found.data["typical_scale"] = problem.typical_scale
+        found.data |= {"typical_scale": problem.typical_scale, "scale_doubt": problem.scale_doubt}
         found.free("scale", pilot.free["scale"], pilot.sd["scale"])
     return found
 
@@ -85,9 +85,10 @@ def declare_shapes(graph: Graph) -> dict[str, Tensor]:
         graph.prior("nu", dist.NU_EXCESS, excess)
         shapes["nu"] = 1 + excess
     if "skew" in graph.free:
-        shapes["skew"] = pt.tanh(graph.free["skew"])
+        share = pt.tanh(graph.free["skew"])
+        shapes["skew"] = MOST_SKEW * share
         graph.prior("skew", dist.SKEW, shapes["skew"])
-        graph.add(pt.log1p(-(shapes["skew"] ** 2)))
+        graph.add(pt.log1p(-(share**2)))
     graph.kept |= shapes
     return shapes
 
@@ -131,7 +132,7 @@ def _declare_scale(graph: Graph, form: Form) -> Tensor:
     data, scale = graph.data, None
     if "typical_scale" in data:
         scale = positive(graph, "scale")
-        graph.prior("scale", dist.scale_prior(data["typical_scale"], form.additive), scale)
+        graph.prior("scale", dist.scale_prior(data["typical_scale"], data["scale_doubt"]), scale)
     elif "noise_dof" in data:
         scale = positive(graph, "scale")
         graph.prior("scale", dist.conjugate_prior(data["noise_dof"], data["noise_var"]), scale**2)

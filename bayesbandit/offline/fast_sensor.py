@@ -11,8 +11,8 @@ import pytensor.tensor as pt
 import scipy.linalg
 from scipy.optimize import brentq
 
-from bayesbandit.offline import distributions as dist
 from bayesbandit.offline import contexts, fast, learned, quadrature
+from bayesbandit.offline import distributions as dist
 from bayesbandit.offline.distributions import Tensor
 from bayesbandit.offline.families import Values
 from bayesbandit.offline.pilot import Pilot

@@ -15,6 +15,7 @@ from bayesbandit.offline.pilot import Pilot
 from bayesbandit.offline.pointwise import attach_pointwise
 from bayesbandit.offline.problem import Problem
 from bayesbandit.offline.reference import AnySensor, Reference
+from bayesbandit.online.evidence import rank
 from bayesbandit.records import to_json, to_record
 from bayesbandit.validate import Array
 from bayesbandit.version import __version__
@@ -63,6 +64,8 @@ def fit(
 def run(pilot: Pilot, seed: int, draws: int | None, chains: int, progress: bool) -> xr.DataTree:
     """Sample the pilot's problem."""
     problem, chains = pilot.problem, validate.whole("chains", chains)
+    if problem.family.additive and problem.reference.family != "conjugate":
+        _refuse_exact_fit(problem)
     target = (fast_sensor if problem.sensing else fast).target(pilot)
     (count, tune, accept), retry = ATTEMPTS
     if draws is not None:
@@ -74,7 +77,7 @@ def run(pilot: Pilot, seed: int, draws: int | None, chains: int, progress: bool)
         kept, stats = sampler.sample(target, seed % 2**63, count, chains, tune, accept, progress)
         groups = _label(pilot, kept)
         checked = health(groups["posterior"], stats)
-        if not checked.problems:
+        if not checked.problems or stats.maxdepth_reached.mean() > 0.5:  # past mending
             break
     groups |= {"sample_stats": stats, "constant_data": repack(problem.log)}
     groups["observed_data"] = xr.Dataset({"r": ("time", problem.r)}, {"time": problem.rows.time})
@@ -83,6 +86,19 @@ def run(pilot: Pilot, seed: int, draws: int | None, chains: int, progress: bool)
     if problem.sensing:
         tree.attrs["mu"] = problem.sensing.mu_note or "μ is identified"
     return attach_pointwise(tree, problem)
+
+
+def _refuse_exact_fit(problem: Problem) -> None:
+    evidence = problem.closed.evidence
+    spare = (evidence.pulls - [rank(data) for data in evidence.data]).sum()
+    if (
+        spare >= 3
+        and np.linalg.norm(evidence.data[:, -1, -1]) <= 1e-7 * problem.r.std() * spare**0.5
+    ):
+        raise ValueError(
+            "the features give the rewards exactly, so there is no noise to model; "
+            "is one of them an outcome?"
+        )
 
 
 def provenance(checked: Health, seed: int) -> dict[str, Any]:

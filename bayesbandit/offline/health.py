@@ -41,7 +41,8 @@ def health(posterior: xr.Dataset, sample_stats: xr.Dataset) -> Health:
     divergences = int(sample_stats["diverging"].sum()) if "diverging" in sample_stats else 0
     if not len(draws) or min(shape[:2]) < 2:
         return Health(np.nan, np.nan, divergences)
-    rhat, ess = np.transpose([_diagnostics(one) for one in draws])
+    with np.errstate(divide="ignore", invalid="ignore"):  # Chains that never move fail anyway.
+        rhat, ess = np.transpose([_diagnostics(one) for one in draws])
     return Health(float(rhat.max()), float(ess.min()), divergences)
 
 

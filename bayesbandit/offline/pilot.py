@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandit.offline.families import Values
+from bayesbandit.offline.families import MOST_SKEW, Values
 from bayesbandit.offline.problem import Predictor, Problem
 from bayesbandit.online.evidence import gather, new_evidence
 from bayesbandit.validate import Array
 
 # The unbounded scales on which the shapes are searched and sampled.
-_FROM_FREE: dict[str, Any] = {"nu": lambda free: 1 + np.exp(free), "skew": np.tanh}
+_FROM_FREE: dict[str, Any] = {"nu": lambda free: 1 + np.exp(free), "skew": lambda free: MOST_SKEW * np.tanh(free)}
 _SHAPE_GUESS = {"nu": 1.5, "skew": 0.0}
 _STEP = 1e-3
 
@@ -120,7 +120,13 @@ class Pilot:
 
     def _least_squares(self) -> None:
         problem = self.problem
-        fit = Quadratic.of(problem.location, problem.block, problem.r, np.ones(len(problem.r)))
+        r = problem.r
+        if (
+            problem.family.shapes
+        ):  # From a start that a wild reward has moved, a t converges slowly.
+            low, high = np.quantile(r, [0.05, 0.95])
+            r = r.clip(2 * low - high, 2 * high - low)
+        fit = Quadratic.of(problem.location, problem.block, r, np.ones(len(r)))
         for _ in range(20):
             squares = fit.rest + ((fit.target - fit.strength * fit.peak(self.noise)) ** 2).sum(1)
             spare = problem.count - fit.used(self.noise)

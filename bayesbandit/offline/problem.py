@@ -51,9 +51,9 @@ class Problem:
         if reference.pooling:
             self.prior = replace(self.prior, shared=reference.pooling == "shared")
         self.blocks = self.prior.blocks(len(rows.arms), rows.shared)
-        if self.blocks * len(rows.features) > MAX_COEFFICIENTS:
+        if len(rows.arms) * len(rows.features) > MAX_COEFFICIENTS:
             raise ValueError(
-                f"{self.blocks * len(rows.features):,} coefficients are more than "
+                f"{len(rows.arms) * len(rows.features):,} coefficients are more than "
                 f"the limit for MCMC, {MAX_COEFFICIENTS:,}"
             )
         self.block = np.minimum(rows.action, self.blocks - 1)
@@ -86,7 +86,20 @@ class Problem:
             return np.full(self.blocks, TYPICAL_SPREAD)
         if self.fixed or self.sensing:
             return np.full(self.blocks, self.unit)
-        return np.sqrt(self.closed.belief.var).clip(max=self.unit)
+        own = np.log(np.sqrt(self.closed.belief.var).clip(max=self.unit))
+        # An arm's own few residuals would count twice, so until it has many, take all the arms'.
+        spare = (self.count - len(self.rows.features)).clip(1e-9)
+        return np.exp((spare * own + 30 * np.average(own, weights=spare)) / (spare + 30))
+
+    @cached_property
+    def scale_doubt(self) -> Array:
+        """(block,): the prior SD of the log of the family's scale."""
+        if self.fixed or not self.family.additive:
+            return np.full(self.blocks, 0.5 if self.family.additive else 1.0)
+        # With about as many rows as features, the wide prior of η would claim the noise as signal.
+        # Such an arm is held closer to the noise that least squares finds in the others.
+        fitted = self.count.clip(max=len(self.rows.features))
+        return 0.5 / np.sqrt(1 + fitted / (self.count - fitted + 3))
 
     @cached_property
     def location(self) -> Predictor:

@@ -143,6 +143,7 @@ def sample(
             cores=min(chains, runtime.cores()),
             seed=seed,
             target_accept=accept,
+            maxdepth=8,  # In these coordinates 5 is plenty, so more would only prolong a bad fit.
             save_warmup=False,
             progress_bar=False,
             progress_callback=lambda all: bar.update(sum(c.finished_draws for c in all) - bar.n),

@@ -71,8 +71,8 @@ def sensing(sensor: AnySensor, rows: Rows) -> Sensing:
             raise ValueError(f"{reason}; leave the sensor out to model the reward given y")
         if not sensor.gaussian and len(rows) > MAX_MIXTURE_ROWS:
             raise ValueError(
-                f"{len(rows):,} rounds are more than the limit of {MAX_MIXTURE_ROWS:,} for a sensor "
-                "that is not normal; leave the sensor out to model the reward given y"
+                f"{len(rows):,} rounds are more than the limit of {MAX_MIXTURE_ROWS:,} for a "
+                "sensor that is not normal; leave the sensor out to model the reward given y"
             )
         return Sensing("known", sensor, sensed, np.zeros(len(sensed)), rows.chosen[:, sensed])
 

@@ -2,13 +2,12 @@
 
 import json
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
 
 import numba
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bayesbandit import runtime, validate
@@ -18,16 +17,16 @@ from bayesbandit.online import history, journal
 from bayesbandit.online.decision import Decision, chances
 from bayesbandit.online.journal import DECISIONS, REWARDS, Fading, Journal
 from bayesbandit.online.learner import Learner, new_learner, with_another_block
-from bayesbandit.online.observations import Reader
+from bayesbandit.online.observations import Reader, read_rewards
 from bayesbandit.online.policies import Oracle, Policy, Thompson, check_policy
 from bayesbandit.online.posterior import describe, solve
 from bayesbandit.online.scoring import DRAW, generator
-from bayesbandit.records import from_record, to_json, to_record
+from bayesbandit.records import to_json, to_record
 from bayesbandit.validate import Array, Label
 from bayesbandit.version import __version__
 from bayesbandit.world.rounds import INTERCEPT, numbered_features
 
-_FLOAT = np.dtype(float)
+_FLOAT, _NUMBERS = np.dtype(float), (float, int)
 
 
 class Agent:
@@ -115,14 +114,7 @@ class Agent:
         decision, knowing only the rewards that had arrived.
         """
         past, rows = history.from_log(log)
-        intercept = rows.features[0] == INTERCEPT or rows.intercept == 0
-        inputs = from_record(json.loads(log.attrs.get("inputs", "[]")))
-        if [name for one in inputs for name in one.features] != rows.features[intercept:].tolist():
-            inputs = rows.features[intercept:].tolist()
-        if (intercept and not (rows.chosen[:, 0] == 1).all()) or (
-            rows.intercept > 0 and not intercept
-        ):
-            raise ValueError("an agent's intercept must be the first feature, and equal 1")
+        inputs, intercept = history.logged_inputs(log, rows)
         policy = history.logged_policy(log) if policy is None else check_policy(policy)
         if rows.shared and policy.prior.shared is None:
             policy = replace(policy, prior=replace(policy.prior, shared=True))
@@ -148,7 +140,6 @@ class Agent:
         with runtime.serial_blas():
             state = agent._learner, agent._rule, past, agent._fading
             journal.replay(*state, stop, rewards, np.empty((0, 0, 0)))
-        agent._count = int(stop)
         return agent
 
     @property
@@ -185,9 +176,9 @@ class Agent:
             The labels of the arms that may be played, or one such list for each round.
         """
         with self._lock:
-            if available is None and type(y) is np.ndarray and y.shape == self._plain_shape:
-                if y.dtype is _FLOAT and (decision := self._decide(y.ravel(), self._active)):
-                    return decision
+            plain = type(y) is np.ndarray and y.shape == self._plain_shape and y.dtype is _FLOAT
+            if plain and available is None and (decision := self._decide(y.ravel(), self._active)):
+                return decision
             values, masks, batch = self._reader.read(y, available)
             made = [
                 self._decide(one.ravel(), mask) for one, mask in zip(values, masks, strict=True)
@@ -197,14 +188,14 @@ class Agent:
     def update(self, id: Any, reward: Any = None) -> None:
         """Give one decision's reward, or several: as two lists, or as a dict or Series by id."""
         with self._lock:
-            if type(id) is int and isinstance(reward, float) and 0 < id <= self._count:
-                if self._receive(self._state, id - 1, reward) == 0:
-                    return
-            for row, value in zip(*self._checked_rewards(id, reward), strict=True):
+            plain = type(id) is int and 0 < id < 2**62 and isinstance(reward, _NUMBERS)
+            if plain and self._receive(self._state, id - 1, reward) == 0:
+                return
+            for row, value in read_rewards(id, reward, self._journal.reward[: self._count]):
                 self._receive(self._state, row, value)
 
     def probabilities(self, y: Any, available: Any = None) -> Array:
-        """The probabilities that `choose` would have now, in the order of `arms`. Nothing is logged."""
+        """What `choose` would do now, in the order of `arms`. Nothing is logged."""
         with self._lock:
             values, masks, batch = self._reader.read(y, available)
             values = np.pad(values, ((0, 0), (0, 0), (self._intercept, 0)), constant_values=1)
@@ -276,38 +267,15 @@ class Agent:
         )
 
     def _decide(self, y: Array, available: Array) -> Decision | None:
-        if self._count == self._room:
+        if (count := self._tally.item(DECISIONS)) == self._room:
             self._rebind(self._resized(2 * self._room, self._journal))
         law = np.empty(self._law_shape)
         arm = self._choose(self._state, y, available, law)
-        if arm < 0:
-            return None
-        self._count += 1
-        return Decision(self._count, self._arms[arm], law, self._setting)
+        return None if arm < 0 else Decision(count + 1, self._arms[arm], law, self._setting)
 
-    def _checked_rewards(self, ids: Any, rewards: Any) -> tuple[list[int], list[float]]:
-        if rewards is None and isinstance(ids, Mapping | pd.Series):
-            ids, rewards = [i for i, _ in ids.items()], [r for _, r in ids.items()]
-        ids = np.atleast_1d(ids)
-        if np.size(rewards) != ids.size or ids.ndim > 1:
-            raise ValueError(f"there are {np.size(rewards)} rewards for {ids.size} decisions")
-        if not ids.size:
-            return [], []
-        known = (
-            (ids % 1 == 0) & (ids >= 1) & (ids <= self._count) if ids.dtype.kind in "iuf" else False
-        )
-        if not np.all(known):
-            unknown = ids[~np.broadcast_to(known, ids.shape)]
-            raise ValueError(f"no decision has the id {validate.listing(unknown)}")
-        rows, values = (
-            ids.astype(np.int64) - 1,
-            np.atleast_1d(validate.finite("reward", rewards, 0, 1)),
-        )
-        if np.abs(values).max() >= validate.MAX_MAGNITUDE:
-            raise ValueError(f"a reward is beyond {validate.MAX_MAGNITUDE:g}")
-        if (again := pd.Index(rows).duplicated() | ~np.isnan(self._journal.reward[rows])).any():
-            raise ValueError(f"decision {validate.listing(rows[again] + 1)} already has a reward")
-        return rows.tolist(), values.tolist()
+    @property
+    def _count(self) -> int:
+        return self._tally.item(DECISIONS)
 
     @property
     def _shared(self) -> bool:
@@ -330,7 +298,7 @@ class Agent:
         """Work out all that `choose` and `update` need, after the arms or the journal changed."""
         arms, size = len(self._arms), len(self._features)
         self._rule = self._policy.rule(int(self._active.sum()), max(arms, size))
-        self._journal, self._room, self._count = book, len(book.action), int(book.tally[DECISIONS])
+        self._journal, self._room, self._tally = book, len(book.action), book.tally
         self._reader = Reader(self._inputs, self._common, self._arms, self._active)
         self._setting = self._rule.floor, self._active
         self._law_shape = arms, 3 + size * (self._shared and self._rule.kind == DRAW)
@@ -347,24 +315,10 @@ class Agent:
 
     def _fill_propensities(self) -> None:
         """Replay the history, for the decisions made since this was last done."""
-        if self._settled == self._count:
-            return
-        past = self._journal._replace(tally=np.zeros(2, np.int64))
-        state = self._fresh_learner(), self._rule, past, self._fading
-        size = max(2**16 // int(np.prod(self._law_shape)), 1)
-        with runtime.progress_bar(
-            self._count - self._settled, "propensities", " rounds", True
-        ) as bar:
-            journal.replay(*state, self._settled, past.known[self._settled], np.empty((0, 0, 0)))
-            for first in range(self._settled, self._count, size):
-                stop = min(first + size, self._count)
-                laws = np.empty((stop - first, *self._law_shape))
-                journal.replay(*state, stop, past.known[stop - 1], laws)
-                played = chances(laws, self._rule.floor)[
-                    np.arange(len(laws)), past.action[first:stop]
-                ]
-                past.propensity[first:stop], self._settled = played.clip(1e-10), stop
-                bar.update(len(laws))
+        if self._settled < self._count:
+            state = self._fresh_learner(), self._rule, self._journal, self._fading
+            history.fill_propensities(*state, self._settled, self._law_shape)
+            self._settled = self._count
 
     def _log(self) -> xr.Dataset:
         log = history.to_log(self._journal, self._arms, self._features, self._common)

@@ -7,7 +7,7 @@ from bayesbandit.validate import Array, Label
 
 
 class Decision:
-    """`id` is for `Agent.update`, and is also the round's `time` in the log. `arm` is the choice."""
+    """The `arm` to play. `id` is for `Agent.update`, and is the round's `time` in the log."""
 
     __slots__ = ("_law", "_setting", "arm", "id")
 

@@ -1,4 +1,4 @@
-"""Move between an agent's journal and the log schema."""
+"""Move between an agent's journal and the log schema, and fill in its propensities."""
 
 import json
 from typing import Any
@@ -6,11 +6,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesbandit.logs.schema import pack, unpack, with_pending
-from bayesbandit.online.journal import DECISIONS, REWARDS, Journal, new_journal
+from bayesbandit import runtime
+from bayesbandit.logs.schema import Rows, pack, unpack, with_pending
+from bayesbandit.online.decision import chances
+from bayesbandit.online.journal import DECISIONS, REWARDS, Fading, Journal, new_journal, replay
+from bayesbandit.online.learner import Learner
 from bayesbandit.online.policies import Policy, Thompson
+from bayesbandit.online.scoring import Rule
 from bayesbandit.records import from_record
 from bayesbandit.validate import Label
+from bayesbandit.world.rounds import INTERCEPT
 
 
 def to_log(journal: Journal, arms: list[Label], features: list[str], common: bool) -> xr.Dataset:
@@ -32,7 +37,7 @@ def to_log(journal: Journal, arms: list[Label], features: list[str], common: boo
     return pack(y, *outcome, arms, features, np.arange(count) + 1, **extras)
 
 
-def from_log(log: xr.Dataset) -> tuple[Journal, Any]:
+def from_log(log: xr.Dataset) -> tuple[Journal, Rows]:
     """A journal that holds the log's rounds, pending ones too, and those rounds as `Rows`."""
     log, waiting = with_pending(log)
     rows = unpack(log, allow_empty=True)
@@ -65,3 +70,32 @@ def logged_policy(log: xr.Dataset) -> Policy:
     if "policies" in log.attrs and "policy" in log.coords:
         return from_record(json.loads(log.attrs["policies"])[str(log["policy"].item())])
     return Thompson()
+
+
+def logged_inputs(log: xr.Dataset, rows: Rows) -> tuple[list[Any], bool]:
+    """What `choose` should take to make the log's features, and whether it adds an intercept."""
+    features = rows.features.tolist()
+    if "inputs" in log.attrs:
+        inputs = from_record(json.loads(log.attrs["inputs"]))
+        made = [name for one in inputs for name in one.features]
+        if features in (made, [INTERCEPT, *made]):
+            return inputs, features != made
+    intercept = rows.intercept == 0 and bool(rows.chosen[0, 0] == 1)
+    return features[intercept:], intercept
+
+
+def fill_propensities(
+    learner: Learner, rule: Rule, journal: Journal, fading: Fading, first: int, law: tuple[int, int]
+) -> None:
+    """Replay the journal on a fresh learner, for the propensities from row `first` on."""
+    count, size = int(journal.tally[DECISIONS]), max(2**16 // (law[0] * law[1]), 1)
+    state = learner, rule, journal._replace(tally=np.zeros(2, np.int64)), fading
+    with runtime.progress_bar(count - first, "propensities", " rounds", True) as bar:
+        replay(*state, first, journal.known[first], np.empty((0, 0, 0)))
+        for start in range(first, count, size):
+            stop = min(start + size, count)
+            replay(*state, stop, journal.known[stop - 1], laws := np.empty((stop - start, *law)))
+            played = chances(laws, rule.floor)[np.arange(len(laws)), journal.action[start:stop]]
+            # What was played was possible, even if it is below the error of the integration.
+            journal.propensity[start:stop] = played.clip(1e-10)
+            bar.update(len(laws))

@@ -80,7 +80,7 @@ def box(
 
 @kernel
 def decide(state: Any, y: Array, available: Array, law: Array) -> int:
-    """Choose for the flat observation `y`, which lacks the intercept. Fills `law` as `score_law`."""
+    """Choose for the flat observation `y`, which lacks the intercept, and fill `law`."""
     learner, rule, journal, fading, rng = state[0]
     t = journal.tally[DECISIONS]
     if not stage(journal, learner.start.intercept + 1, y, available):

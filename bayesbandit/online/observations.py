@@ -1,4 +1,4 @@
-"""Read what users pass to `Agent.choose`."""
+"""Read what users pass to `Agent.choose` and `Agent.update`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -126,3 +126,25 @@ class Reader:
                 raise ValueError("available takes the arms' labels, not a mask")
             row[[self.index(arm) for arm in arms]] = True
         return mask
+
+
+def read_rewards(ids: Any, rewards: Any, logged: Array) -> list[tuple[int, float]]:
+    """(row, reward) pairs, all checked against `logged`, which is NaN where a reward is pending."""
+    if rewards is None and isinstance(ids, Mapping | pd.Series):
+        ids, rewards = [i for i, _ in ids.items()], [r for _, r in ids.items()]
+    ids = np.atleast_1d(ids)
+    if np.size(rewards) != ids.size or ids.ndim > 1:
+        raise ValueError(f"there are {np.size(rewards)} rewards for {ids.size} decisions")
+    if not ids.size:
+        return []
+    known = np.zeros(len(ids), bool)
+    if ids.dtype.kind in "iuf":
+        known = (ids == ids.round()) & (ids >= 1) & (ids <= len(logged))
+    if not known.all():
+        raise ValueError(f"no decision has the id {validate.listing(ids[~known])}")
+    rows, values = ids.astype(np.int64) - 1, validate.finite("reward", rewards, 0, 1).ravel()
+    if np.abs(values).max() >= validate.MAX_MAGNITUDE:
+        raise ValueError(f"a reward is beyond {validate.MAX_MAGNITUDE:g}")
+    if (again := pd.Index(rows).duplicated() | ~np.isnan(logged[rows])).any():
+        raise ValueError(f"decision {validate.listing(rows[again] + 1)} already has a reward")
+    return list(zip(rows.tolist(), values.tolist(), strict=True))

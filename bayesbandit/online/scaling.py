@@ -18,7 +18,8 @@ FIXED, FEATURES, SENSOR = 0, 1, 2
 # whole number at which the coefficients have a finite SD.
 NOISE_WEIGHT = 3.0
 # The standardised slopes' prior variances add up to at most this. Uncorrelated features cannot
-# explain more than 1, so there is room for correlated ones.
+# explain more than 1, so there is room for correlated ones. Until there are more rows than
+# features the sum is only 1, as the room would pass for noise that the features have explained.
 SIGNAL = 3.0
 # A prior that the data contradict is widened by this factor, at most this many times.
 WIDEN, MOST_WIDENINGS = 4.0, 6
@@ -53,7 +54,14 @@ def scale_prior(
         if spread[j] == 0:  # A constant has no scale, and its prior cannot affect the logged rows.
             spread[j] = abs(centre[j]) if centre[j] != 0 else 1.0
     unit = spread[size]
-    slope = np.sqrt(min(1.0, SIGNAL / max(size - (first >= 0), 1)))
+    weight = NOISE_WEIGHT / share if share > 0 else NOISE_WEIGHT
+    start.noise_dof[0] = weight
+    squares, spare = 0.0, 0.0
+    for block in range(blocks):
+        squares += evidence.data[block, size, size] ** 2
+        spare += max(evidence.pulls[block] - rank(evidence.data[block]), 0.0)
+    signal = SIGNAL - (SIGNAL - 1) * np.exp(-spare / (blocks * weight))
+    slope = np.sqrt(min(1.0, signal / max(size - (first >= 0), 1)))
     level = centre[first] if first >= 0 and centre[first] != 0 else 1.0
     for j in range(size):
         for i in range(size):
@@ -67,12 +75,6 @@ def scale_prior(
                 offset -= centre[i] * start.factor[j, i]
             start.factor[j, first] = offset / level
 
-    weight = NOISE_WEIGHT / share if share > 0 else NOISE_WEIGHT
-    start.noise_dof[0] = weight
-    squares, spare = 0.0, 0.0
-    for block in range(blocks):
-        squares += evidence.data[block, size, size] ** 2
-        spare += max(evidence.pulls[block] - rank(evidence.data[block]), 0.0)
     # Least squares takes over fast, or precise rewards would inherit noise from their own signal.
     doubt = max(np.exp(-spare / weight), 1e-14)
     # Until then, guess that half the variance is noise, or nearly all of it for rare events.

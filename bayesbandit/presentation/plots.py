@@ -67,11 +67,11 @@ def plot_discrepancy(result: Comparison) -> Figure:
     tables = {"Coefficients": result.coefficients, "Expected rewards": result.rewards}
     for ax, (title, table) in zip(axes, tables.items(), strict=True):
         shift, ratio = table["shift"].values.ravel(), table.sd_ratio.values.ravel().clip(1 / 32, 32)
-        for half, factor, style in (
-            (thresholds.WORST_SHIFT, thresholds.WORST_RATIO, {"color": BAND, "label": "worst-case limit"}),
-            (thresholds.TYPICAL_SHIFT, thresholds.TYPICAL_RATIO, {"color": "#C8C8C8", "label": "typical limit"}),
-        ):  # fmt: skip
-            ax.fill_between([-half, half], 1 / factor, factor, lw=0, **style)
+        for half, factor, colour, kind in (
+            (thresholds.WORST_SHIFT, thresholds.WORST_RATIO, BAND, "worst-case"),
+            (thresholds.TYPICAL_SHIFT, thresholds.TYPICAL_RATIO, "#C8C8C8", "typical"),
+        ):
+            ax.fill_between([-half, half], 1 / factor, factor, color=colour, label=f"{kind} limit")
         ax.scatter(shift, ratio, s=16 if len(shift) < 300 else 5, color=CLOSED, alpha=0.6, lw=0)
         reach = np.nanmax([*np.abs(shift[np.isfinite(shift)]), 1.5]) * 1.08
         spread = np.nanmax([*ratio, *(1 / ratio), 2]) * 1.1

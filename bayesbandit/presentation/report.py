@@ -23,10 +23,22 @@ def render(result: Comparison, title: str, notes: tuple[str, ...] = ()) -> bytes
     """The page. `notes` are added to the line that describes the log."""
     closed, figures = result.closed, result.to_dict()
     shown = [
-        ("Where they differ", "One dot for each quantity. Agreement is a shift of 0 and a ratio of 1.", plots.plot_discrepancy),
-        ("The coefficients that differ most", "Where the closed form is right, each pair of bars matches.", plots.plot_forest),
-        ("What it means for decisions", "One dot for each arm and observation. Agreement is the dashed line.", plots.plot_decisions),
-    ]  # fmt: skip
+        (
+            "Where they differ",
+            "One dot for each quantity. Agreement is a shift of 0 and a ratio of 1.",
+            plots.plot_discrepancy,
+        ),
+        (
+            "The coefficients that differ most",
+            "Where the closed form is right, each pair of bars matches.",
+            plots.plot_forest,
+        ),
+        (
+            "What it means for decisions",
+            "One dot for each arm and observation. Agreement is the dashed line.",
+            plots.plot_decisions,
+        ),
+    ]
     if result.history is not None:
         since = result.trusted_from
         caption = (
