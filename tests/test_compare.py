@@ -202,6 +202,20 @@ def test_a_reference_that_does_not_fit_is_inconclusive(reference, reward, why):
     assert why in result.reason
 
 
+def test_a_prior_with_the_right_sensor_is_adequate():
+    world = bb.World.random(2, 2, 12, seed=0)
+    assert bb.compare(play(world, 1000), bb.Prior(world.sensor), seed=0).verdict == "adequate"
+
+
+@pytest.mark.parametrize("reward_law", ["normal", bb.Law("student_t", 2.2)])
+def test_sign_contexts_get_their_own_model_if_its_noise_fits(reward_law):
+    sensor = bb.Sensor([[1.0]], noise_cov=0.3, context_law="sign")
+    log = play(bb.World(sensor, [[1.0], [-1.0]], 1.0, reward_law=reward_law), 2000)
+    result = bb.compare(log, sensor=sensor, seed=0)
+    assert (result.verdict, result.cause) == ("inadequate", "nonlinear_mean")
+    assert ("left out" in result.reference) == (reward_law != "normal")
+
+
 def test_a_wrong_sensor_is_left_out():
     log = play(bb.World.random(2, 4, 4, seed=0), 1000)
     result = bb.compare(log, sensor=bb.Sensor(np.ones((4, 1))), seed=0)

@@ -56,6 +56,18 @@ def test_mu_is_reported_only_where_identified(tree):
     assert hidden.attrs["problems"] == ""
 
 
+def test_known_measurement_error_undoes_the_attenuation():
+    sensor = bb.Sensor(np.eye(2), noise_cov=[1, 0])
+    log = play(bb.World(sensor, [[2.0, 1], [-2, 1]], intercept=0), 2000)
+    log["y"] = log.y + np.array([0, 30, 5])
+    tree = bb.fit(log, bb.MeasurementError({"y1": 1.0}), seed=0)
+    found = tree.posterior.to_dataset().sel(arm=0, context=0, feature="y1")
+    for name, truth in (("mu", 2), ("eta", 1)):
+        assert abs(found[name].mean() - truth) < 4.5 * found[name].std() < 0.5
+    exact = log.y.sel(time=9, arm=log.action.sel(time=9), feature="y2").item()
+    np.testing.assert_allclose(bb.hidden_context(tree, 9).sel(context=1), exact)
+
+
 def test_partial_pooling_lends_strength_to_a_rare_arm():
     log = regression_log(600, lambda y, arm, rng: y[:, 1] + rng.normal(size=600), arms=6)
     log = log.isel(time=(log.action != 0) | (log.time < 20))

@@ -45,7 +45,7 @@ def compare(
     prior
         The prior of the closed form under test, `Prior()` by default. The reference has its own.
     sensor
-        What the reference knows of the sensor.
+        What the reference knows of the sensor. By default, what `prior` knows.
     reference
         By default, the simplest model that the log's residuals do not contradict. Or a `Reference`;
         the name of a family; or your own `pm.Model`, with a variable `eta` (arm, feature) and, if

@@ -11,6 +11,7 @@ from bayesbandit import validate
 from bayesbandit.checks import thresholds
 from bayesbandit.checks.residuals import Evidence, Residuals, noise_family
 from bayesbandit.offline.families import Hurdle
+from bayesbandit.offline.fast import members_by_block
 from bayesbandit.offline.pilot import Pilot
 from bayesbandit.offline.problem import Problem
 from bayesbandit.validate import Array
@@ -109,6 +110,36 @@ def bias(problem: Problem, residual: Array) -> Finding | None:
     return Finding("bias", "its expected rewards miss the average logged ones", {})
 
 
+def uneven_noise(problem: Problem, noise: Array) -> Finding | None:
+    """Noise whose size follows a feature. Ranks keep heavy tails from deciding it."""
+    size, y = np.zeros(len(noise)), problem.rows.chosen
+    for rows in members_by_block(problem.block, problem.blocks):
+        if np.isfinite(noise[rows]).all():
+            size[rows] = special.ndtri(stats.rankdata(np.abs(noise[rows])) / (len(rows) + 1))
+    known, features = problem.reference.noise_by, problem.terms.varying
+    design = np.hstack([np.ones((len(y), 1)), *problem.terms.noise(y, known)])
+    tested = Residuals(problem, design, size)
+    found = tested.significant(problem.terms.noise(y, features))
+    enough = thresholds.NOISE_EXPLAINED * tested.count
+    named = [features[i] for i, evidence in found.items() if evidence.excess > enough]
+    if not named:
+        return None
+    detail = f"the noise SD varies with {validate.listing(named, 3)}"
+    return Finding("uneven_noise", detail, {"noise_by": (*known, *named[:MOST_NEW_TERMS])})
+
+
+def wrong_shape(problem: Problem, uniform: Array) -> Finding | None:
+    """Whether the rewards' places in their fitted distributions are uniform. NaN is skipped."""
+    enough = problem.count >= len(problem.rows.features) + thresholds.SPARE_ROWS
+    uniform = uniform[enough[problem.block] & ~np.isnan(uniform)]
+    if len(uniform) < thresholds.SPARE_ROWS:
+        return None
+    result = stats.ks_1samp(uniform, stats.uniform.cdf, method="asymp")
+    if result.pvalue >= thresholds.TEST_LEVEL or result.statistic < thresholds.SHAPE_DISTANCE:
+        return None
+    return Finding("shape", "the rewards do not have the shape of its distribution", {})
+
+
 class Diagnosis:
     """The tests of one pilot fit. Each returns a `Finding`, or None."""
 
@@ -172,42 +203,18 @@ class Diagnosis:
         return Finding("heavy_tails", detail, {"family": family})
 
     def noise(self) -> Finding | None:
-        """Noise whose size follows a feature. Ranks keep heavy tails from deciding it."""
-        problem = self.problem
-        if not problem.family.additive or not self.residuals.parts:
-            return None
-        size, y = np.zeros(len(problem.r)), problem.rows.chosen
-        for rows, *_ in self.residuals.parts:
-            size[rows] = special.ndtri(
-                stats.rankdata(np.abs(self.studentised[rows])) / (len(rows) + 1)
-            )
-        known, features = problem.reference.noise_by, problem.terms.varying
-        design = np.hstack([np.ones((len(y), 1)), *problem.terms.noise(y, known)])
-        tested = Residuals(problem, design, size)
-        found = tested.significant(problem.terms.noise(y, features))
-        enough = thresholds.NOISE_EXPLAINED * tested.count
-        named = [features[i] for i, evidence in found.items() if evidence.excess > enough]
-        if not named:
-            return None
-        detail = f"the noise SD varies with {validate.listing(named, 3)}"
-        return Finding("uneven_noise", detail, {"noise_by": (*known, *named[:MOST_NEW_TERMS])})
+        """See `uneven_noise`."""
+        additive = self.problem.family.additive
+        return uneven_noise(self.problem, self.studentised) if additive else None
 
     def shape(self) -> Finding | None:
         """Rewards unlike the family. Least squares is exempt, as its mean holds for any shape."""
         problem = self.problem
-        tested = (problem.count >= len(problem.rows.features) + thresholds.SPARE_ROWS)[
-            problem.block
-        ]
         if problem.reference.family in ("normal", "conjugate"):
             return None
         low, high = problem.family.cdf(problem.r, self.pilot.values)
-        uniform = np.random.default_rng(0).uniform(low, np.maximum(low, high))[tested]
+        uniform = np.random.default_rng(0).uniform(low, np.maximum(low, high))
         if isinstance(problem.family, Hurdle):  # The zeros would hide the amounts.
             zero = problem.family.cdf(np.zeros(len(low)), self.pilot.values)[1]
-            uniform = ((high - zero) / (1 - zero))[tested & (problem.r > 0)]
-        if len(uniform) < thresholds.SPARE_ROWS:
-            return None
-        result = stats.ks_1samp(uniform, stats.uniform.cdf, method="asymp")
-        if result.pvalue >= thresholds.TEST_LEVEL or result.statistic < thresholds.SHAPE_DISTANCE:
-            return None
-        return Finding("shape", "the rewards do not have the shape of its distribution", {})
+            uniform = np.where(problem.r > 0, (high - zero) / (1 - zero), np.nan)
+        return wrong_shape(problem, uniform)

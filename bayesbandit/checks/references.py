@@ -9,14 +9,14 @@ import pymc as pm
 import xarray as xr
 
 from bayesbandit import validate
-from bayesbandit.checks.diagnosis import Finding, bias, mean_structure
+from bayesbandit.checks.diagnosis import Finding, bias, mean_structure, uneven_noise, wrong_shape
 from bayesbandit.checks.selection import examine, select
 from bayesbandit.logs.schema import Rows
 from bayesbandit.offline import contexts, fit, own
 from bayesbandit.offline.pilot import Pilot
 from bayesbandit.offline.predict import Predictions
 from bayesbandit.offline.problem import Problem
-from bayesbandit.offline.reference import FAMILIES, AnySensor, Reference
+from bayesbandit.offline.reference import FAMILIES, WITH_SENSOR, AnySensor, Reference
 from bayesbandit.offline.sensing import MAX_MIXTURE_ROWS
 from bayesbandit.online.prior import Prior
 from bayesbandit.validate import Array
@@ -48,7 +48,7 @@ def fit_reference(
         return _own(rows, reference, *sampling)
     base = Reference(prior=Prior(shared=prior.shared))
     if reference is None:
-        return _automatic(rows, base, sensor, *sampling)
+        return _automatic(rows, base, sensor or prior.sensor, *sampling)
     if isinstance(reference, str):
         family = validate.one_of("reference", reference, FAMILIES)
         reference = Reference(family, prior=prior if family == "conjugate" else base.prior)
@@ -65,29 +65,35 @@ def fit_reference(
     if reference.family == "conjugate":
         fitted.misfit = None
     elif fitted.misfit is None and not _nonlinear_sensor(reference.sensor):
-        fitted.misfit = examine(rows, reference)
+        fitted.misfit = examine(rows, replace(reference, sensor=None, prior=base.prior))
     return fitted
 
 
 def _automatic(rows: Rows, base: Reference, sensor: AnySensor | None, *sampling: Any) -> Fitted:
-    if sensor is not None and not _unsuited(sensor, rows):
+    obstacle = sensor and _unsuited(sensor, rows)
+    if sensor and not obstacle:
         Problem(rows, replace(base, sensor=sensor))  # Refuse a wrong sensor before the long part.
     selection = select(rows, base)
-    chosen, findings, note = selection.pilot.problem.reference, selection.findings, ""
-    if sensor is not None:
-        plain = not findings and chosen.family == "normal"
-        # Contexts that are not normal bend the mean and the noise, which their model accounts for.
-        explicable = _nonlinear_sensor(sensor) and selection.pilot.problem.family.additive
-        explicable &= not (chosen.trim or chosen.change_at or chosen.pooling)
-        note = _unsuited(sensor, rows) or "its model does not fit these rewards"
-        if (plain or explicable) and not _unsuited(sensor, rows):
-            fitted = _sample(Pilot(Problem(rows, replace(base, sensor=sensor))), *sampling)
-            if fitted.misfit is None:
-                return replace(fitted, findings=findings)
-        note = f" (the sensor is left out: {note})"
+    generative = sensor and not obstacle and _with_sensor(selection.pilot.problem, sensor)
+    if generative:
+        fitted = _sample(Pilot(Problem(rows, generative)), *sampling)
+        if fitted.misfit is None:
+            return replace(fitted, findings=selection.findings)
     fitted = _sample(selection.pilot, *sampling)
-    misfit = selection.misfit or fitted.misfit
-    return replace(fitted, description=fitted.description + note, findings=findings, misfit=misfit)
+    if sensor:
+        why = obstacle or "its model does not fit these rewards"
+        fitted.description += f" (the sensor is left out: {why})"
+    return replace(fitted, findings=selection.findings, misfit=selection.misfit or fitted.misfit)
+
+
+def _with_sensor(selected: Problem, sensor: AnySensor) -> Reference | None:
+    """The model with the sensor that could account for all that the selected one has."""
+    chosen = selected.reference
+    if _nonlinear_sensor(sensor):  # Such contexts bend the mean and the noise by themselves.
+        family = "normal" if selected.family.additive else chosen.family
+        chosen = replace(chosen, family=family, noise_by=(), curved=(), bumps=0)
+    extended = chosen.noise_by or chosen.bends or chosen.change_at
+    return None if extended or chosen.family not in WITH_SENSOR else replace(chosen, sensor=sensor)
 
 
 def _nonlinear_sensor(sensor: AnySensor | None) -> bool:
@@ -118,6 +124,8 @@ def _sample(pilot: Pilot, *sampling: Any) -> Fitted:
     ]
     thorough = _nonlinear_sensor(problem.reference.sensor)
     misfit = _misfit(problem, rows.reward - np.concatenate(expected), thorough)
+    if thorough and problem.family.additive:
+        misfit = misfit or _noise_misfit(few)
     eta = predictions.draws["eta"] if predictions.linear else None
     return Fitted(tree, str(problem.reference), eta, means, problem.reference, misfit=misfit)
 
@@ -145,3 +153,11 @@ def _misfit(problem: Problem, residual: Array, thorough: bool) -> Finding | None
     if found is None and thorough:
         found = mean_structure(problem, problem.rows.chosen, residual)
     return found
+
+
+def _noise_misfit(few: Predictions) -> Finding | None:
+    """Test the noise of a model that has no pilot, by each reward's rank among predicted ones."""
+    problem, rows, rng = few.problem, few.problem.rows, np.random.default_rng(0)
+    below = (few.draw(rows.chosen, rows.action, problem.round, rng) < problem.r).sum(0)
+    uniform = (below + rng.random(len(below))) / (few.count + 1)
+    return uneven_noise(problem, uniform - 0.5) or wrong_shape(problem, uniform)

@@ -56,7 +56,7 @@ def select(rows: Rows, base: Reference) -> Selection:
 
 def examine(rows: Rows, reference: Reference) -> Finding | None:
     """What a reference that the user chose fails to explain."""
-    current = _diagnose(rows, replace(reference, sensor=None))
+    current = _diagnose(rows, reference)
     normal = reference.family == "normal"
     found = (normal and current.outliers()) or current.mean() or current.noise()
     return found or (current.tails() if normal else current.shape())

@@ -26,7 +26,7 @@ class Form(NamedTuple):
 
     family: str
     additive: bool
-    kind: str
+    factors: bool  # whether a learned sensor has fewer contexts than features
     level: int  # 1 with an intercept, which is the first coefficient
 
 
@@ -36,7 +36,9 @@ def target(pilot: Pilot) -> Target:
     assert sensing
     sensor, rows, family = sensing.estimate, problem.rows, problem.family
     level = int(rows.intercept >= 0)
-    found = Target(_declare, Form(problem.reference.family, family.additive, sensing.kind, level))
+    found = Target(
+        _declare, Form(problem.reference.family, family.additive, sensing.kind == "factors", level)
+    )
     found.data["constant"] = rows.chosen[0, rows.intercept] if level else 0.0
 
     error_cov = sensor.error_cov
@@ -127,7 +129,7 @@ def _declare(graph: Graph, form: Form) -> None:
     if "predictor" in data:
         slopes, hidden_var = mu @ data["predictor"], ((mu @ data["error_cov"]) * mu).sum(1)
     else:
-        slopes, hidden_var = learned.declare(graph, form.kind, mu)
+        slopes, hidden_var = learned.declare(graph, form.factors, mu)
     graph.kept |= {"coefficients": coefficients, "slopes": slopes, "hidden_var": hidden_var}
     if "root" in data:
         eta = pt.concatenate([coefficients[:, : form.level], slopes], axis=1)

@@ -57,7 +57,7 @@ def hidden_context(tree: xr.DataTree, time: Any, seed: int | None = None) -> xr.
             sd = fit.draws["hidden_sd"][:, arm]
             move = _hidden_part(fit, rng, t, linear, sd) - np.vecdot(error, mu)
             error += np.matvec(error_cov, mu) * (move / (sd**2).clip(1e-300) * (sd > 0))[:, None]
-            x[:, i] = np.matvec(predictor, y) + error
+            x[:, i] = np.matvec(predictor, y) + error + (sensing.offset if sensing.learned else 0)
         else:
             (points,), (log_weight,), _ = contexts.points(sensor, y[None])
             signal = (linear - mu @ predictor @ y)[:, None] + mu @ points.T

@@ -36,7 +36,7 @@ def add(found: Target, sensing: Sensing) -> None:
         found.data["sensor_sd"] = noise_sd
 
 
-def declare(graph: Graph, kind: str, mu: Tensor) -> tuple[Tensor, Tensor]:
+def declare(graph: Graph, factors: bool, mu: Tensor) -> tuple[Tensor, Tensor]:
     """Add the observations' likelihood. Returns Dᵀμ and μᵀCμ for each block."""
     data, sd = graph.data, graph.data["obs_sd"]
     diagonal, size = fast.positive(graph, "diagonal"), mu.shape[1]
@@ -46,7 +46,7 @@ def declare(graph: Graph, kind: str, mu: Tensor) -> tuple[Tensor, Tensor]:
     graph.prior("A", dist.STANDARD, lower * pt.sqrt(size))
     graph.add((size - 1 - steps) * graph.free["diagonal"])
     A = data["axes_of_y"] @ lower
-    if kind == "factors":
+    if factors:
         noise_sd = fast.positive(graph, "sensor_sd")
         graph.prior("sensor_sd", dist.share_prior(1.0), noise_sd)
         graph.kept["sensor_sd"] = noise_sd * sd
@@ -59,7 +59,7 @@ def declare(graph: Graph, kind: str, mu: Tensor) -> tuple[Tensor, Tensor]:
     graph.add(
         -data["views"] / 2 * (pt.linalg.slogdet(cov)[1] + (inverse * data["correlation"]).sum())
     )
-    effect = mu if kind == "factors" else (mu * sd) @ A  # of each independent component on r
+    effect = mu if factors else (mu * sd) @ A  # of each independent component on r
     cross = effect @ A.T  # Cov(r, y)
     slopes = cross @ inverse
     return slopes / sd, (effect**2).sum(1) - (cross * slopes).sum(1)

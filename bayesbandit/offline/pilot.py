@@ -16,7 +16,10 @@ from bayesbandit.online.evidence import gather, new_evidence
 from bayesbandit.validate import Array
 
 # The unbounded scales on which the shapes are searched and sampled.
-_FROM_FREE: dict[str, Any] = {"nu": lambda free: 1 + np.exp(free), "skew": lambda free: MOST_SKEW * np.tanh(free)}
+_FROM_FREE: dict[str, Any] = {
+    "nu": lambda free: 1 + np.exp(free),
+    "skew": lambda free: MOST_SKEW * np.tanh(free),
+}
 _SHAPE_GUESS = {"nu": 1.5, "skew": 0.0}
 _STEP = 1e-3
 

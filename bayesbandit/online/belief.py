@@ -90,6 +90,8 @@ def update(belief: Belief, block: int, y: Array, reward: float, weight: float) -
     for j in range(0, len(factor), 4):
         rows = factor[j : j + 4]
         a, b, c, d = along[j], along[j + 1], along[j + 2], along[j + 3]
+        if a == 0 and b == 0 and c == 0 and d == 0:  # as for the leading zeros of a QR row
+            continue
         spread, keep_a, take_a = _rotation(spread, a)
         spread, keep_b, take_b = _rotation(spread, b)
         spread, keep_c, take_c = _rotation(spread, c)

@@ -42,25 +42,50 @@ def flush(evidence: Evidence, block: int) -> None:
         for i in range(evidence.queued[block], QUEUE):
             rows[j, i] = 0.0
     evidence.queued[block] = 0
-    pivot = np.empty(QUEUE)
-    for j in range(size):
+    # Two reflections share each pass over the later columns, as memory is what limits the speed.
+    one, two = np.empty(QUEUE), np.zeros(QUEUE)
+    for j in range(0, size, 2):
+        head_one, rate_one = _reflection(data, j, rows[j], one)
+        if j + 1 == size:
+            break
+        amount = _reflect(data[j], j + 1, head_one, rate_one, dot(one, rows[j + 1], QUEUE))
         for i in range(QUEUE):
-            pivot[i] = rows[j, i]
-        top, length = data[j, j], dot(pivot, pivot, QUEUE)
-        explained = 0.0
-        if top == 0:
-            for i in range(j):
-                explained += data[i, j] ** 2
-        if length <= COLLINEAR * explained:
-            continue
-        data[j, j] = np.sqrt(top * top + length)
-        head = top + data[j, j]
-        inverse = 1 / (data[j, j] * head)
-        for k in range(j + 1, size):
-            amount = (head * data[j, k] + dot(pivot, rows[k], QUEUE)) * inverse
-            data[j, k] = head * amount - data[j, k]
+            rows[j + 1, i] -= amount * one[i]
+        head_two, rate_two = _reflection(data, j + 1, rows[j + 1], two)
+        overlap = dot(one, two, QUEUE)
+        for k in range(j + 2, size):
+            a = b = 0.0
             for i in range(QUEUE):
-                rows[k, i] -= amount * pivot[i]
+                a += one[i] * rows[k, i]
+                b += two[i] * rows[k, i]
+            a = _reflect(data[j], k, head_one, rate_one, a)
+            b = _reflect(data[j + 1], k, head_two, rate_two, b - a * overlap)
+            for i in range(QUEUE):
+                rows[k, i] -= a * one[i] + b * two[i]
+
+
+@step
+def _reflection(data: Array, j: int, column: Array, pivot: Array) -> tuple[float, float]:
+    """Fold `column` into data[j, j], and keep it in `pivot`. Returns the reflection's first entry
+    and its rate, which is 0 if the column adds nothing."""
+    for i in range(QUEUE):
+        pivot[i] = column[i]
+    top, length, explained = data[j, j], dot(pivot, pivot, QUEUE), 0.0
+    for i in range(j if top == 0 else 0):
+        explained += data[i, j] ** 2
+    if length <= COLLINEAR * explained:
+        return 0.0, 0.0
+    data[j, j] = np.sqrt(top * top + length)
+    return top + data[j, j], 1 / (data[j, j] * (top + data[j, j]))
+
+
+@step
+def _reflect(row: Array, k: int, head: float, rate: float, product: float) -> float:
+    """Reflect row[k]. Returns how much of the pivot to take from the queue's column k."""
+    amount = (head * row[k] + product) * rate
+    if rate:
+        row[k] = head * amount - row[k]
+    return amount
 
 
 @step

@@ -83,8 +83,11 @@ def scale_prior(
     for block in range(blocks):
         if first >= 0:
             start.mean[block, first] = centre[size] / level
-        spare = max(evidence.pulls[block] - rank(evidence.data[block]), 0.0)
-        own = (weight * pooled + evidence.data[block, size, size] ** 2) / (weight + spare)
+        fitted = rank(evidence.data[block])
+        spare = max(evidence.pulls[block] - fitted, 0.0)
+        # A few spare rows should not set the noise of an arm that has many more fitted ones.
+        lean = weight + NOISE_WEIGHT * fitted / (spare + NOISE_WEIGHT)
+        own = (lean * pooled + evidence.data[block, size, size] ** 2) / (lean + spare)
         start.noise_var[block] = own
         # Doubt about σ widens η as well. Allow for it, so that η's prior SD is the nominal one.
         inflation = 1 / (1 - 2 / (weight + evidence.pulls[block]))

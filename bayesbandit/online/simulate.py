@@ -163,7 +163,7 @@ class _Job:
             rule = policy.rule(self.arms, self.features)
             players.append((learner, rule, generator(seeds[-1])))
         pulls = np.zeros((len(players), self.arms))
-        length = max(BLOCK_SIZE // (self.arms * self.features), 16)
+        length = min(max(BLOCK_SIZE // (self.arms * self.features), 16), 8192)
         for first in range(0, self.horizon, length):
             if self.stop.is_set():
                 return
