@@ -57,13 +57,16 @@ def run(targets: Targets) -> None:
     samplers = {"pm.sample": plain_sample, "fit": lambda log: bb.fit(log, WORLD.sensor, 0)}
     for sampler in samplers.values():
         sampler(logs[2000])  # Both then find their compiled code in the cache.
-    for rows, target in ((2000, 20), (20_000, 100)):
+    for rows, target, repeats in ((2000, 20, 3), (20_000, 100, 1)):
         print(f"\nfit: {rows:,} rows, known sensor")
         rates = []
         for name, sampler in samplers.items():
-            start = time.perf_counter()
-            tree = sampler(logs[rows])
-            spent, ess = time.perf_counter() - start, az.ess(tree, var_names="eta").eta.min().item()
+            spent = np.inf
+            for _ in range(repeats):
+                start = time.perf_counter()
+                tree = sampler(logs[rows])
+                spent = min(spent, time.perf_counter() - start)
+            ess = az.ess(tree, var_names="eta").eta.min().item()
             divergences = tree.sample_stats.diverging.sum().item()
             targets.note(name, spent, f"s, least bulk ESS {ess:,.0f}, {divergences} divergences")
             rates.append(ess / spent)

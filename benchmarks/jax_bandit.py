@@ -42,6 +42,6 @@ def versions(world: bb.World, v: float, horizon: int, replicates: int) -> dict[s
     keys = jax.random.split(jax.random.key(0), replicates)
     threaded, sharded = jax.jit(jax.vmap(one_run)), jax.pmap(jax.vmap(one_run))
     return {
-        "jax threads": lambda: np.asarray(threaded(keys)[2]),
-        "jax devices": lambda: np.asarray(sharded(keys.reshape(cores(), -1))[2]),
+        "JAX vmap": lambda: np.asarray(threaded(keys)[2]),
+        "JAX pmap": lambda: np.asarray(sharded(keys.reshape(cores(), -1))[2]),
     }

@@ -33,14 +33,14 @@ def run(targets: Targets) -> None:
         print(f"\nsimulate: {arms} arms, {features} features")
         for name, value in cost.items():
             targets.note(name, value, "µs a round")
-        targets.note("mean regret, JAX", work["jax threads"]()[:, -1].mean())
+        targets.note("mean regret, JAX", work["JAX vmap"]()[:, -1].mean())
         targets.note(
             "mean regret, Algorithm 1", work["Algorithm 1"]().regret[..., -1].mean().item()
         )
-        jax = min(cost[name] for name in jax_versions)
         peer = min(cost[peer.__name__] for peer in peers.THOMPSON)
         for name in POLICIES:
-            targets.at_least(f"{name}: times as fast as JAX", jax / cost[name], 3)
+            for jax in jax_versions:
+                targets.at_least(f"{name}: times as fast as {jax}", cost[jax] / cost[name], 3)
             targets.at_least(f"{name}: times as fast as the best peer", peer / cost[name], 200)
             per_core = cost[name] * cores() / cost["floor"]
             targets.at_most(f"{name}: cost per core, in random-number floors", per_core, 2.5)

@@ -20,6 +20,7 @@ def test_the_default_is_calibrated_and_algorithm_1_is_not():
         bb.simulate(bb.World.random(5, 20, 10, 0.5, s), policies, 5000, 10, s) for s in range(20)
     ]
     held = sum(bb.coverage(run).coverage.sel(checkpoint=5000) for run in runs) / 20
+    print(held.to_pandas())
     assert 0.87 < held.sel(policy="default") < 0.93
     assert 0.55 < held.sel(policy="paper") < 0.65
 
