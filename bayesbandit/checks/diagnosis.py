@@ -31,22 +31,23 @@ class Finding(NamedTuple):
 
 
 def mean_structure(problem: Problem, design: Array, *residual: Array) -> Finding | None:
-    """A missing intercept, or else the strongest of: a change over time, a bend in the mean, and
-    arms that do not share η. `residual` is as in `Residuals`."""
-    if problem.rows.intercept < 0:
-        # A bandit plays an arm where its estimate is high, error included. That makes the mean of
-        # the residuals look wrong, by up to what the coefficients can fit of the noise. So the
-        # mean gets that allowance, and is kept out of the other tests.
-        ones = np.ones((len(design), 1))
+    """The strongest of: a change over time, a bend in the mean, and arms that do not share η.
+    Failing those, a missing intercept, which any of them can mimic. `residual` is as in
+    `Residuals`."""
+    # A bandit plays an arm where its estimate is high, error included. That makes the mean of the
+    # residuals look wrong, by up to what the coefficients can fit of the noise. So the mean is
+    # kept out of the other tests, and gets that allowance in its own.
+    ones = np.ones((len(design), int(problem.rows.intercept < 0)))
+    residuals = Residuals(problem, np.hstack([ones, design]), *residual)
+    options = [_drift(problem, residuals), _bend(problem, residuals), _arms(problem, residuals)]
+    if found := [option for option in options if option]:
+        return min(found, key=lambda pair: (pair[0].p_value, -pair[0].excess))[1]
+    if ones.size:
         evidence = Residuals(problem, design, *residual).test(ones, allowance=design.shape[1])
         if evidence.p_value < thresholds.TEST_LEVEL:
             detail = "the log has no intercept, but the rewards have a baseline"
             return Finding("no_intercept", detail, {"baseline": True})
-        design = np.hstack([ones, design])
-    residuals = Residuals(problem, design, *residual)
-    options = [_drift(problem, residuals), _bend(problem, residuals), _arms(problem, residuals)]
-    found = [option for option in options if option]
-    return min(found, key=lambda pair: (pair[0].p_value, -pair[0].excess))[1] if found else None
+    return None
 
 
 def _drift(problem: Problem, residuals: Residuals) -> tuple[Evidence, Finding] | None:
