@@ -7,6 +7,7 @@ cache. It is the one place that uses the internals of nutpie and PyTensor.
 from collections.abc import Callable
 from functools import cache
 from hashlib import sha256
+from itertools import batched
 from typing import Any
 
 import numba
@@ -25,8 +26,9 @@ _DENSITY = """
 def density(size, point, gradient, logp, memory):
     length = carray(memory, 1, int64)[0]
     ints, floats = carray(memory, length, int64), carray(memory, length, float64)
+    arguments = (carray(point, size),) + {arguments}
     try:
-        result = compiled(carray(point, size), {arguments})
+        result = compiled(*arguments)
     except Exception:
         return 1
     logp[0] = result[0].item()
@@ -74,7 +76,10 @@ def _density(compiled: Any, kinds: tuple[tuple[str, int], ...]) -> Any:
         words = {"i": "ints", "f": "floats"}[kind]
         arguments.append(f"{words}[ints[{at}]:ints[{at + 1}]].reshape(({shape}))")
         at += 2 + ndim
-    source = _DENSITY.format(arguments=", ".join(arguments))
+    # Numba cannot compile a call or a tuple that spells out more than 30 items.
+    source = _DENSITY.format(
+        arguments=" + ".join(f"({', '.join(g)},)" for g in batched(arguments, 20))
+    )
     key = CACHED_SRC_FUNCTIONS.get(compiled.py_func)
     key = key and sha256((key + source).encode()).hexdigest()
     names = {"carray": numba.carray, "int64": np.int64, "float64": np.float64}

@@ -56,11 +56,12 @@ def scale_prior(
     unit = spread[size]
     weight = NOISE_WEIGHT / share if share > 0 else NOISE_WEIGHT
     start.noise_dof[0] = weight
-    squares, spare = 0.0, 0.0
+    squares, spare, played = 0.0, 0.0, 0
     for block in range(blocks):
+        played += evidence.pulls[block] > 0  # An arm with no rows must not affect the others.
         squares += evidence.data[block, size, size] ** 2
         spare += max(evidence.pulls[block] - rank(evidence.data[block]), 0.0)
-    signal = SIGNAL - (SIGNAL - 1) * np.exp(-spare / (blocks * weight))
+    signal = SIGNAL - (SIGNAL - 1) * np.exp(-spare / (max(played, 1) * weight))
     slope = np.sqrt(min(1.0, signal / max(size - (first >= 0), 1)))
     level = centre[first] if first >= 0 and centre[first] != 0 else 1.0
     for j in range(size):
