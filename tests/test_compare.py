@@ -269,7 +269,7 @@ def test_measures_match_their_formulas():
     gap, spread = (centre[0] - centre[1]).item(), np.hypot(*sd).item()
     assert rewards.reference_choice[0] == pytest.approx(stats.norm.cdf(gap / spread), abs=0.004)
     assert rewards.closed_choice[0] == pytest.approx(
-        stats.norm.cdf(-np.diff(closed.mean.ravel()) / spread * 2)
+        stats.norm.cdf(-np.diff(closed.mean.ravel()).item() / spread * 2)
     )
     assert rewards.reward_lost == pytest.approx(
         centre.max() - centre[closed.mean.argmax()], abs=0.004

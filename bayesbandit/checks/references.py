@@ -91,7 +91,7 @@ def _with_sensor(selected: Problem, sensor: AnySensor) -> Reference | None:
     chosen = selected.reference
     if _nonlinear_sensor(sensor):  # Such contexts bend the mean and the noise by themselves.
         family = "normal" if selected.family.additive else chosen.family
-        chosen = replace(chosen, family=family, noise_by=(), curved=(), bumps=0)
+        chosen = replace(chosen, family=family, noise_by=(), baseline=False, curved=(), bumps=0)
     extended = chosen.noise_by or chosen.bends or chosen.change_at
     return None if extended or chosen.family not in WITH_SENSOR else replace(chosen, sensor=sensor)
 
