@@ -272,7 +272,7 @@ def test_measures_match_their_formulas():
         stats.norm.cdf(-np.diff(closed.mean.ravel()).item() / spread * 2)
     )
     assert rewards.reward_lost == pytest.approx(
-        centre.max() - centre[closed.mean.argmax()], abs=0.004
+        centre.max() - centre[closed.mean.argmax(), 0], abs=0.004
     )
 
 
