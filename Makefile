@@ -1,7 +1,7 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint benchmark study
+.PHONY: install demo test lint benchmark study notebooks
 
 install: $(VENV)/.installed $(VENV)/.kernels
 
@@ -18,6 +18,10 @@ $(VENV)/.kernels: $(wildcard bayesbandit/*.py bayesbandit/*/*.py) | $(VENV)/.ins
 demo: install
 	$(BIN)/bayesbandit demo
 
+notebooks: install
+	$(BIN)/python -m pip install --quiet --editable '.[notebooks]'
+	$(BIN)/jupyter lab notebooks
+
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
@@ -31,4 +35,5 @@ benchmark: install
 	$(BIN)/python -m benchmarks
 
 study: install
+	$(BIN)/python -m benchmarks policies intervals
 	$(BIN)/python -m benchmarks.verdicts

@@ -30,6 +30,11 @@ def step[F: Callable[..., Any]](function: F) -> F:
     return cast(F, numba.njit(**_OPTIONS, _nrt=False, forceinline=True)(function))
 
 
+def bridge[F: Callable[..., Any]](function: F) -> F:
+    """Compile a function whose `numba.objmode` block lets a kernel call plain Python."""
+    return cast(F, numba.njit(cache=True)(function))
+
+
 def aligned_zeros(*shape: int) -> Array:
     """Zeros that start on a cache line, so that vector loads and stores never straddle two."""
     size = int(np.prod(shape))

@@ -1,6 +1,7 @@
 """Settings objects as plain data, so that results can record them without pickle."""
 
 import dataclasses
+import hashlib
 import json
 from typing import Any
 
@@ -44,3 +45,13 @@ def from_record(record: Any) -> Any:
 def to_json(record: Any) -> str:
     """A record as text, which a netCDF attribute can hold."""
     return json.dumps(record, default=lambda value: np.asarray(value).tolist())
+
+
+def digest(record: Any) -> str:
+    """A checksum of a record. Arrays count by their bytes, which is far quicker than as text."""
+
+    def of_array(value: Any) -> Any:
+        array = np.ascontiguousarray(value)
+        return array.shape, hashlib.sha256(array.tobytes()).hexdigest()
+
+    return hashlib.sha256(json.dumps(record, default=of_array).encode()).hexdigest()

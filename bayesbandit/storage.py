@@ -47,7 +47,11 @@ def encode(obj: Any) -> bytes:
 
 
 def load(path: files.PathLike) -> Any:
-    """Read what `save` wrote. The file is closed afterwards."""
+    """Read what `save` wrote, or a sweep's store. The file is closed afterwards."""
+    if (folder := Path(path).expanduser()).is_dir():
+        from bayesbandit.logs import store
+
+        return store.read(folder)
     tree, kind = files.read(path)
     match kind:
         case "dataset":

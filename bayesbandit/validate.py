@@ -33,8 +33,9 @@ def plain(value: Any) -> Any:
 
 def finite(name: str, value: Any, *ndims: int) -> Array:
     """A read-only float copy of `value`, with one of the given numbers of dimensions."""
-    try:
-        array = np.array(value, dtype=float, order="C")
+    settled = type(value) is np.ndarray and value.flags.owndata and not value.flags.writeable
+    try:  # What cannot change need not be copied, so worlds can share one large table.
+        array = np.array(value, dtype=float, order="C", copy=None if settled else True)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be numeric: {error}") from None
     if array.ndim not in ndims:

@@ -1,4 +1,4 @@
-"""Run the speed benchmarks: `python -m benchmarks [NAME ...]`. Exits 1 if a target is missed."""
+"""Run the benchmarks: `python -m benchmarks [NAME ...]`. Exits 1 if a target is missed."""
 
 import importlib
 import sys
@@ -6,6 +6,6 @@ import sys
 from benchmarks.harness import Targets
 
 targets = Targets()
-for name in sys.argv[1:] or ["simulation", "inference", "live", "reading"]:
+for name in sys.argv[1:] or ["simulation", "inference", "live", "reading", "evaluation", "commands"]:
     importlib.import_module(f"benchmarks.{name}").run(targets)
 sys.exit(targets.missed > 0)

@@ -1,9 +1,14 @@
 """Timing, and the table that sets each figure beside its target."""
 
+import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+DATA = Path(__file__).parents[2] / "shared" / "data"  # the public data sets, where they are at hand
 SIZES = [(5, 10), (5, 20), (5, 80), (30, 20)]  # (arms, features)
 
 
@@ -12,6 +17,17 @@ def seconds(work: Callable[[], Any]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+def command(*arguments: Any, **environment: str) -> tuple[str, float, float]:
+    """Run Python with `arguments`, for what it prints, its seconds and its peak memory in GB."""
+    start, words = time.perf_counter(), [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True, env=os.environ | environment) as child:
+        printed = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(status, words)
+    return printed, time.perf_counter() - start, usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
 
 
 def fastest(work: dict[str, Callable[[], Any]], repeats: int = 5) -> dict[str, float]:

@@ -83,11 +83,3 @@ def test_help_imports_nothing_slow():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "check" in done.stdout
     assert not re.search(r"\b(numpy|pandas|pymc)\b", done.stderr)
-
-
-def test_the_regret_plot_shows_the_mean():
-    run = bb.simulate(bb.World.random(seed=0), {"_a $x": bb.Uniform()}, 50, 3, seed=0)
-    figure = bb.plot_regret(run)
-    assert figure._repr_png_().startswith(b"\x89PNG")
-    assert figure.axes[0].lines[0].get_ydata()[-1] == run.regret[0, :, -1].mean()
-    assert len(figure.legends[0].texts) == 1

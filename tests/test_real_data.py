@@ -1,11 +1,8 @@
-import gzip
 import json
 
 import numpy as np
-import pandas as pd
 import pytest
 from conftest import play
-from scipy.io import arff
 
 import bayesbandit as bb
 from bayesbandit.presentation.cli import main
@@ -13,10 +10,8 @@ from bayesbandit.presentation.cli import main
 
 @pytest.fixture(scope="module")
 def tables(data):
-    eyes = pd.read_csv(data / "eye_movements.csv.gz").drop(columns="lineNo")
-    with gzip.open(data / "eeg_eye_state.arff.gz", "rt") as file:
-        eeg = pd.DataFrame(arff.loadarff(file)[0]).astype(float)
-    return {"eyes": (eyes, eyes.pop("label"), 13), "eeg": (eeg, eeg.pop("eyeDetection"), 10)}
+    eyes = bb.load_table("eye_movements", data / "eye_movements.csv.gz")
+    return {"eyes": (*eyes, 13), "eeg": (*bb.load_table("eeg", data / "eeg_eye_state.arff.gz"), 10)}
 
 
 @pytest.mark.parametrize("name", ["eyes", "eeg"])

@@ -23,6 +23,7 @@ from bayesbandit.validate import Array
 
 POINTS = 200  # logged observations at which expected rewards and choices are compared
 MOST_PAIRS = 12_000  # of such observations and arms, as each pair takes a number for every draw
+KEPT_DRAWS = 1000  # of a curved mean's linear part, for the plots
 
 
 def compare(
@@ -103,6 +104,8 @@ def _compare(
     points, means = rows.take(rounds), fitted.means(rounds)
     if fitted.eta is None:
         eta, known, bend = _linear_part(points, means)
+        kept = ("sample", "arm", "feature"), eta[:: -(-len(eta) // KEPT_DRAWS)]
+        fitted.tree["linear_part"] = xr.Dataset({"eta": kept}, rows.coords)
     else:
         eta, known, bend = fitted.eta, np.ones(closed.mean.shape, bool), 0.0
     coefficients = coefficient_table(closed, eta, rows, prob, known)

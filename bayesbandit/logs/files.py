@@ -68,11 +68,15 @@ def read(path: PathLike) -> tuple[xr.DataTree, str]:
         tree = xr.load_datatree(io.BytesIO(data), engine="h5netcdf")
     except (OSError, ValueError, KeyError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged, or is not a netCDF file: {error}") from None
-    attrs: dict[Any, Any] = tree.attrs
+    return tree, take_kind(path, tree.attrs)
+
+
+def take_kind(path: PathLike, attrs: dict[Any, Any]) -> str:
+    """Check the format in a stored object's attributes, remove our marks, and return its kind."""
     if "bayesbandit_format" not in attrs:
-        raise ValueError(f"{path} was not written by bayesbandit.save; open it with xarray")
+        raise ValueError(f"{path} was not written by bayesbandit; open it with xarray")
     if (found := attrs.pop("bayesbandit_format")) > FORMAT:
         raise ValueError(
             f"{path} has format {found}, from a newer bayesbandit; this one reads up to {FORMAT}"
         )
-    return tree, attrs.pop("bayesbandit_kind")
+    return attrs.pop("bayesbandit_kind")

@@ -93,14 +93,14 @@ def unpack(log: xr.Dataset, allow_empty: bool = False) -> Rows:
     arms = np.array(validate.labels("arms", arms))
     features = np.array(validate.labels("features", log["feature"].values))
     action = positions(played, arms)
-    _refuse(action < 0, time, f"action is not one of the arms ({validate.listing(arms)})")
+    refuse(action < 0, time, f"action is not one of the arms ({validate.listing(arms)})")
 
     y = _numbers(log.y.transpose("time", ..., "feature"))
     y = y.reshape(len(time), log.y.sizes.get("arm", 1), len(features))
     available = None
     if "available" in log:
         available = log["available"].transpose("time", "arm").values.astype(bool)
-        _refuse(~available[np.arange(len(time)), action], time, "the played arm is not available")
+        refuse(~available[np.arange(len(time)), action], time, "the played arm is not available")
         if y.shape[1] > 1:
             y = np.where(available[..., None], y, 0)
     reward = _numbers(log["reward"])
@@ -109,7 +109,7 @@ def unpack(log: xr.Dataset, allow_empty: bool = False) -> Rows:
             size = np.linalg.norm(values.ravel())
         if not size < validate.MAX_MAGNITUDE:
             bad = ~(np.abs(values) < validate.MAX_MAGNITUDE).reshape(len(time), -1).all(1)
-            _refuse(bad, time, f"{name} is NaN, infinite or beyond {validate.MAX_MAGNITUDE:g}")
+            refuse(bad, time, f"{name} is NaN, infinite or beyond {validate.MAX_MAGNITUDE:g}")
     shared = log.attrs.get("parameters") == "shared"
     return Rows(y, action, reward, available, arms, features, time, shared)
 
@@ -186,6 +186,7 @@ def _numbers(variable: xr.DataArray) -> Array:
     return np.require(variable.values, float, ["C", "W"])
 
 
-def _refuse(bad: Array, time: Array, problem: str) -> None:
+def refuse(bad: Array, time: Array, problem: str) -> None:
+    """Raise an error that names the rounds marked in `bad`, if there are any."""
     if bad.any():
         raise ValueError(f"{problem} at time {validate.listing(time[bad])}")

@@ -42,17 +42,22 @@ def open_table(source: Any, required: Sequence[Any], sheet: str | None) -> Table
     """The header is the first row that has all the `required` names."""
     if isinstance(source, pd.DataFrame):
         return _from_frame(source, list(source.columns))
-    if not isinstance(source, str | Path) and not hasattr(source, "__fspath__"):
-        raise TypeError(f"expected a path or a DataFrame, not {type(source).__name__}")
-    path = Path(source).expanduser()
-    if not path.is_file():
-        raise FileNotFoundError(f"there is no file {str(source)!r}")
+    path = existing_file(source)
     suffix, wanted = path.suffix.lower(), {key(name) for name in required}
     if suffix in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
         return _from_workbook(path, wanted, sheet)
     if sheet is not None:
         raise ValueError(f"{path.name} is not a workbook, so it has no sheet {sheet!r}")
     return _from_parquet(path) if suffix in (".parquet", ".pq") else _from_text(path, wanted)
+
+
+def existing_file(source: Any) -> Path:
+    """The given path, if a file is there."""
+    if not isinstance(source, str | Path) and not hasattr(source, "__fspath__"):
+        raise TypeError(f"expected a path or a DataFrame, not {type(source).__name__}")
+    if not (path := Path(source).expanduser()).is_file():
+        raise FileNotFoundError(f"there is no file {str(source)!r}")
+    return path
 
 
 def _from_frame(frame: pd.DataFrame, names: list[Any]) -> Table:
@@ -100,7 +105,7 @@ def _from_workbook(path: Path, wanted: set[str], sheet: str | None) -> Table:
     )
 
 
-def _utf8(path: Path) -> Any:
+def utf8(path: Path) -> Any:
     """The file's text, as bytes or as a memory map of them."""
     data: Any = bytearray()
     with pa.input_stream(path) as stream:  # decompresses .gz, .bz2 and .zst
@@ -120,7 +125,7 @@ def _utf8(path: Path) -> Any:
 
 
 def _from_text(path: Path, wanted: set[str]) -> Table:
-    data = _utf8(path)
+    data = utf8(path)
     lines = data[:_HEAD].splitlines(keepends=True)[: MAX_TITLE_LINES + 30]
     header, delimiter, names = _header([line.decode(errors="ignore") for line in lines], wanted)
     body = pa.py_buffer(data)[sum(map(len, lines[: header + 1])) :]

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -121,9 +121,8 @@ class Agent:
         half_life = log.attrs.get("half_life") if half_life is None else half_life
         common = "arm" not in log.y.dims
         agent = cls(rows.arms, inputs, policy, intercept, seed, common=common, half_life=half_life)
-        agent._active[:] = [
-            arm not in json.loads(log.attrs.get("retired", "[]")) for arm in agent._arms
-        ]
+        retired = json.loads(log.attrs.get("retired", "[]"))
+        agent._active[:] = [arm not in retired for arm in agent._arms]
         stop, rewards = past.tally
         if before is not None:
             if not (found := np.flatnonzero(rows.time == before)).size:
@@ -203,6 +202,14 @@ class Agent:
             journal.laws_now(self._learner, self._rule, values, masks, laws)
         found = chances(laws, floor)[:, active]
         return found if batch else found[0]
+
+    def past_probabilities(self) -> xr.DataArray:
+        """(time, arm): what each arm's probability was at each decision, by replaying the log."""
+        with self._lock:
+            found = np.empty((self._count, len(self._arms)))
+            for rows, block in self._past_chances(0):
+                found[rows] = block
+            return xr.DataArray(found, {"time": np.arange(self._count) + 1, "arm": self._arms})
 
     def add_arm(self, arm: Label) -> None:
         """Add an arm, which starts from the prior, or bring back a retired one."""
@@ -316,9 +323,15 @@ class Agent:
     def _fill_propensities(self) -> None:
         """Replay the history, for the decisions made since this was last done."""
         if self._settled < self._count:
-            state = self._fresh_learner(), self._rule, self._journal, self._fading
-            history.fill_propensities(*state, self._settled, self._law_shape)
+            for rows, found in self._past_chances(self._settled):
+                played = found[np.arange(len(found)), self._journal.action[rows]]
+                # What was played was possible, even if it is below the error of the integration.
+                self._journal.propensity[rows] = played.clip(1e-10)
             self._settled = self._count
+
+    def _past_chances(self, first: int) -> Iterator[tuple[slice, Array]]:
+        state = self._fresh_learner(), self._rule, self._journal, self._fading
+        return history.past_chances(*state, first, self._law_shape)
 
     def _log(self) -> xr.Dataset:
         log = history.to_log(self._journal, self._arms, self._features, self._common)

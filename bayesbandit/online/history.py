@@ -1,6 +1,9 @@
-"""Move between an agent's journal and the log schema, and fill in its propensities."""
+"""Move between an agent's journal and the log schema, and rebuild its past probabilities."""
 
 import json
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,7 @@ from bayesbandit.online.learner import Learner
 from bayesbandit.online.policies import Policy, Thompson
 from bayesbandit.online.scoring import Rule
 from bayesbandit.records import from_record
-from bayesbandit.validate import Label
+from bayesbandit.validate import Array, Label
 from bayesbandit.world.rounds import INTERCEPT
 
 
@@ -84,18 +87,28 @@ def logged_inputs(log: xr.Dataset, rows: Rows) -> tuple[list[Any], bool]:
     return features[intercept:], intercept
 
 
-def fill_propensities(
+def past_chances(
     learner: Learner, rule: Rule, journal: Journal, fading: Fading, first: int, law: tuple[int, int]
-) -> None:
-    """Replay the journal on a fresh learner, for the propensities from row `first` on."""
-    count, size = int(journal.tally[DECISIONS]), max(2**16 // (law[0] * law[1]), 1)
+) -> Iterator[tuple[slice, Array]]:
+    """Replay the journal on a fresh learner, for every arm's probability from row `first` on.
+
+    Blocks of rows come in any order, as the cores share the integration.
+    """
+    count, size = int(journal.tally[DECISIONS]), max(2**15 // (law[0] * law[1]), 1)
     state = learner, rule, journal._replace(tally=np.zeros(2, np.int64)), fading
-    with runtime.progress_bar(count - first, "propensities", " rounds", True) as bar:
+
+    def tasks() -> Iterator[tuple[slice, Callable[[], Array]]]:
         replay(*state, first, journal.known[first], np.empty((0, 0, 0)))
         for start in range(first, count, size):
             stop = min(start + size, count)
             replay(*state, stop, journal.known[stop - 1], laws := np.empty((stop - start, *law)))
-            played = chances(laws, rule.floor)[np.arange(len(laws)), journal.action[start:stop]]
-            # What was played was possible, even if it is below the error of the integration.
-            journal.propensity[start:stop] = played.clip(1e-10)
-            bar.update(len(laws))
+            yield slice(start, stop), partial(chances, laws, rule.floor)
+
+    with (
+        runtime.serial_blas(),
+        runtime.progress_bar(count - first, "propensities", " rounds", True) as bar,
+        ThreadPoolExecutor(runtime.cores()) as pool,
+    ):
+        for rows, found in runtime.completed(pool, tasks(), runtime.cores() + 1):
+            yield rows, found
+            bar.update(len(found))

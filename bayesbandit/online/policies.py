@@ -1,13 +1,14 @@
 """The policies: a belief, and a way of turning it into a choice."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from bayesbandit import validate
 from bayesbandit.online import scoring
-from bayesbandit.online.prior import Prior, check_prior
+from bayesbandit.online.prior import FixedPrior, Prior, check_prior
 from bayesbandit.records import recordable, settle
 
 
@@ -21,8 +22,15 @@ class Policy:
 
     def __post_init__(self) -> None:
         settle(self, prior=check_prior(self.prior))
-        for name in {"explore", "floor"} & set(vars(self)):
+        for name in ({"floor"} if self.adapts else {"explore", "floor"}) & set(vars(self)):
             settle(self, **{name: validate.number(name, getattr(self, name), closed=True)})
+        if self.adapts and self.prior.learn is None and not isinstance(self.prior, FixedPrior):
+            settle(self, prior=replace(self.prior, learn=True))
+
+    @property
+    def adapts(self) -> bool:
+        """Whether it sets its own exploration."""
+        return False
 
     def rule(self, arms: int, features: int) -> scoring.Rule:
         """The settings that the kernels use."""
@@ -30,7 +38,8 @@ class Policy:
         if floor * arms > 1 + 1e-12:
             raise ValueError(f"floor is {floor:g}, but {arms} arms cannot each get over 1/{arms}")
         work = np.zeros((5, max(arms, features)))
-        return scoring.Rule(self.kind, getattr(self, "explore", 0.0), floor, work)
+        explore = 1.0 if self.adapts else getattr(self, "explore", 0.0)
+        return scoring.Rule(self.kind, explore, self.adapts, floor, work)
 
 
 @recordable
@@ -45,14 +54,23 @@ class Thompson(Policy):
     explore
         Multiplies the SD of the draw, and leaves the belief alone. At 1, each arm is played with
         the probability that it is the best. Less usually lowers regret, but risks locking in.
+        "auto" sets it for each arm and round: little while the observations' own variety keeps
+        the arm about as well known as the leader, and 1 once it does not.
     floor
         The least probability of each available arm.
     """
 
-    explore: float = 1.0
+    explore: float | str = 1.0
     floor: float = 0.0
 
     kind = scoring.DRAW
+
+    @property
+    def adapts(self) -> bool:
+        """Whether `explore` is "auto"."""
+        if isinstance(self.explore, str) and self.explore != "auto":
+            raise ValueError(f"explore must be a number or 'auto', not {self.explore!r}")
+        return isinstance(self.explore, str)
 
 
 @recordable
@@ -97,3 +115,11 @@ def check_policy(policy: Any) -> Policy:
     if not isinstance(policy, Policy):
         raise TypeError(f"expected a policy, such as Thompson(), but got {policy!r}")
     return policy
+
+
+def named_policies(policies: Any) -> dict[Any, Any]:
+    """Policies by name, from a mapping, from one policy, or from None for the default."""
+    if not isinstance(policies, Mapping):
+        policy = Thompson() if policies is None else check_policy(policies)
+        return {type(policy).__name__.lower(): policy}
+    return dict(zip(validate.labels("policies", policies), policies.values(), strict=True))

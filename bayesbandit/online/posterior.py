@@ -7,6 +7,7 @@ import xarray as xr
 from scipy.special import stdtrit
 
 from bayesbandit import validate
+from bayesbandit.logs.provenance import marks
 from bayesbandit.logs.schema import Rows, unpack
 from bayesbandit.online.belief import Belief, new_belief, roots
 from bayesbandit.online.evidence import Evidence, gather, new_evidence
@@ -112,5 +113,10 @@ def describe(belief: Belief, rows: Rows, prior: Prior, prob: float) -> xr.Datase
             "pulls": ("arm", np.bincount(rows.action, minlength=len(rows.arms))),
         },
         rows.coords | {"other_feature": rows.features},
-        {"prob": prob, "prior": to_json(to_record(prior)), "version": __version__},
+        {
+            "prob": prob,
+            "prior": to_json(to_record(prior)),
+            "seen": marks(rows),
+            "version": __version__,
+        },
     )

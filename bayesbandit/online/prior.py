@@ -27,15 +27,21 @@ class Prior:
         A known sensor. The prior is then on μ, and η = Dᵀμ inherits its shape.
     shared
         Whether all arms have one parameter. By default the world or the log says.
+    learn
+        Whether to learn the slopes' prior: the sensor's structure from the observations, and the
+        slopes' size and likeness from all arms. By default, only in `Thompson(explore="auto")`.
     """
 
     sensor: Sensor | None = None
     _: KW_ONLY
     shared: bool | None = None
+    learn: bool | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.sensor, Sensor | None):
             raise TypeError(f"sensor must be a Sensor, not {type(self.sensor).__name__}")
+        if self.learn not in (None, True, False):
+            raise TypeError(f"learn must be True or False, not {self.learn!r}")
 
     @staticmethod
     def fixed(
@@ -71,7 +77,7 @@ class Prior:
         return Prior.fixed(0.0, v**-2, v, shared=shared)
 
     def __repr__(self) -> str:
-        given = {"sensor": self.sensor, "shared": self.shared}
+        given = {"sensor": self.sensor, "shared": self.shared, "learn": self.learn}
         return f"Prior({', '.join(f'{k}={v!r}' for k, v in given.items() if v is not None)})"
 
     def blocks(self, arms: int, shared: bool) -> int:
@@ -87,7 +93,7 @@ class Prior:
             loadings = self.sensor.unit_predictor / np.sqrt(self.sensor.context_dim)
             # Reversing the features turns L Lᵀ into the FᵀF that a belief keeps.
             start.pattern[np.ix_(sensed, sensed)] = lower_root(loadings.T[::-1]).T[::-1, ::-1]
-        return start
+        return start._replace(learns=bool(self.learn))
 
 
 @recordable
@@ -170,5 +176,6 @@ def _blank(blocks: int, features: int, mode: int, intercept: int) -> Start:
         noise_dof=np.ones(1),
         pattern=np.zeros((features, features)),
         mode=mode,
+        learns=False,
         intercept=intercept,
     )

@@ -3,13 +3,15 @@
 The manual's page on the model gives the rules and their reasons.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 
-from bayesbandit.compiled import kernel
+from bayesbandit.compiled import bridge, kernel
 from bayesbandit.online.belief import Belief, condition
 from bayesbandit.online.evidence import Evidence, rank
+from bayesbandit.online.structure import learn_slopes
 from bayesbandit.validate import Array
 
 FIXED, FEATURES, SENSOR = 0, 1, 2
@@ -40,6 +42,7 @@ class Start(NamedTuple):
     noise_dof: Array  # (1,)
     pattern: Array  # (feature, feature): a sensor's factor, for rewards of SD 1
     mode: int
+    learns: bool  # whether the slopes' prior is learned, and not only scaled
     intercept: int  # its position, or -1
 
 
@@ -61,7 +64,8 @@ def scale_prior(
         played += evidence.pulls[block] > 0  # An arm with no rows must not affect the others.
         squares += evidence.data[block, size, size] ** 2
         spare += max(evidence.pulls[block] - rank(evidence.data[block]), 0.0)
-    signal = SIGNAL - (SIGNAL - 1) * np.exp(-spare / (max(played, 1) * weight))
+    room = 0.0 if start.learns else 1 - np.exp(-spare / (max(played, 1) * weight))
+    signal = 1 + (SIGNAL - 1) * room
     slope = np.sqrt(min(1.0, signal / max(size - (first >= 0), 1)))
     level = centre[first] if first >= 0 and centre[first] != 0 else 1.0
     for j in range(size):
@@ -82,8 +86,8 @@ def scale_prior(
     guess = (1 - share / 2) * unit**2
     pooled = min(doubt * guess + (1 - doubt) * squares / max(spare, 1.0), unit**2)
     for block in range(blocks):
-        if first >= 0:
-            start.mean[block, first] = centre[size] / level
+        for j in range(size):
+            start.mean[block, j] = centre[size] / level if j == first else 0.0
         fitted = rank(evidence.data[block])
         spare = max(evidence.pulls[block] - fitted, 0.0)
         # A few spare rows should not set the noise of an arm that has many more fitted ones.
@@ -93,6 +97,16 @@ def scale_prior(
         # Doubt about σ widens η as well. Allow for it, so that η's prior SD is the nominal one.
         inflation = 1 / (1 - 2 / (weight + evidence.pulls[block]))
         start.noise_sd[block] = np.sqrt(min(own, unit**2) * inflation)
+    if start.learns:
+        arrays = start.mean, start.factor, start.noise_var, evidence.data, evidence.pulls
+        _learn_slopes((*arrays, first, unit, start.mode == SENSOR))
+
+
+@bridge
+def _learn_slopes(arguments: tuple[Any, ...]) -> None:
+    # It runs a dozen times in a run. Compiled, it would double every first call's wait.
+    with numba.objmode():
+        learn_slopes(*arguments)
 
 
 @kernel

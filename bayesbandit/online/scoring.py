@@ -10,6 +10,9 @@ from bayesbandit.online.learner import Learner, unscaled
 from bayesbandit.validate import Array
 
 DRAW, BOUND, UNIFORM, ORACLE = 0, 1, 2, 3
+# explore="auto" is LEAST for an arm whose yᵀB⁻¹y is up to LEVEL times the leader's, and rises
+# linearly to 1 at BEHIND times.
+LEAST, LEVEL, BEHIND = 0.05, 2.0, 6.0
 
 
 class Rule(NamedTuple):
@@ -17,6 +20,7 @@ class Rule(NamedTuple):
 
     kind: int
     explore: float
+    adapts: bool  # whether `_boldness` sets the exploration
     floor: float
     work: Array  # (5, at least arms and features): scratch
 
@@ -42,7 +46,7 @@ def choose(
         for arm in range(arms):
             scores[arm] = 0.0
     elif rule.kind == DRAW and len(learner.belief.var) == 1:
-        _score_together(learner.belief, rule, y, arms, rng)
+        _score_together(learner.belief, rule, y, available, rng)
     else:
         _score_apart(learner.belief, rule, y, available, rng)
         if rule.kind == BOUND:
@@ -62,6 +66,11 @@ def score_law(learner: Learner, rule: Rule, y: Array, available: Array, law: Arr
         belief.work[0],
         rule.kind == UNIFORM or unscaled(learner.sample, y, available),
     )
+    together, explore, known = len(belief.var) == 1, rule.explore, 0.0
+    if rule.adapts and together:
+        explore = _shared_boldness(belief, y, available)
+    elif rule.adapts:
+        known = _leader_leverage(belief, y, available)
     for arm in range(len(available)):
         block, view = min(arm, len(belief.var) - 1), min(arm, len(y) - 1)
         for j in range(law.shape[1]):
@@ -69,8 +78,9 @@ def score_law(learner: Learner, rule: Rule, y: Array, available: Array, law: Arr
         law[arm, 0], law[arm, 1] = 0.0 if available[arm] else -np.inf, belief.dof[block]
         if at_random or not available[arm]:
             continue
-        scale = rule.explore * np.sqrt(belief.var[block])
-        length = np.sqrt(project(belief.factor[block], belief.reach, y[view], size, along))
+        leverage = project(belief.factor[block], belief.reach, y[view], size, along)
+        scale = explore * np.sqrt(belief.var[block]) * _boldness(leverage, known)
+        length = np.sqrt(leverage)
         law[arm, 0] = dot(belief.mean[block], y[view], size)
         if rule.kind == BOUND:
             law[arm, 0] += scale * length
@@ -81,6 +91,40 @@ def score_law(learner: Learner, rule: Rule, y: Array, available: Array, law: Arr
                 law[arm, 2 + j] = scale * along[j]
     if rule.kind == BOUND:
         _level(belief, law[:, 0], available)
+
+
+@step
+def _boldness(leverage: float, leaders: float) -> float:
+    """What "auto" multiplies a draw's SD by, given the arm's yᵀB⁻¹y and the leader's.
+
+    It never falls as `leverage` grows, so a bound on that bounds the score.
+    """
+    if leverage >= BEHIND * leaders:
+        return 1.0
+    return LEAST + (1 - LEAST) * max(leverage / leaders - LEVEL, 0.0) / (BEHIND - LEVEL)
+
+
+@step
+def _leader_leverage(belief: Belief, y: Array, available: Array) -> float:
+    """yᵀB⁻¹y of the arm whose mean is highest."""
+    (blocks, size), top, leader = belief.mean.shape, -np.inf, 0
+    for arm in range(len(available)):
+        mean = dot(belief.mean[min(arm, blocks - 1)], y[min(arm, len(y) - 1)], size)
+        if available[arm] and mean > top:
+            top, leader = mean, arm
+    factor, view = belief.factor[min(leader, blocks - 1)], min(leader, len(y) - 1)
+    return project(factor, belief.reach, y[view], size, belief.work[0])
+
+
+@step
+def _shared_boldness(belief: Belief, y: Array, available: Array) -> float:
+    """One draw serves all arms, so the least known of them sets its SD."""
+    most = 0.0
+    for view in range(len(y)):
+        if available[view] or len(y) == 1:
+            found = project(belief.factor[0], belief.reach, y[view], y.shape[1], belief.work[0])
+            most = max(most, found)
+    return _boldness(most, _leader_leverage(belief, y, available))
 
 
 @step
@@ -118,18 +162,19 @@ def best(scores: Array, available: Array, rng: np.random.Generator) -> int:
 
 @step
 def _score_together(
-    belief: Belief, rule: Rule, y: Array, arms: int, rng: np.random.Generator
+    belief: Belief, rule: Rule, y: Array, available: Array, rng: np.random.Generator
 ) -> None:
     """With a shared parameter the scores are correlated, so draw one whole η̃: equation (6)."""
     drawn, size, dof = rule.work[1], y.shape[1], belief.dof[0]
     variance = belief.var[0] * (dof / rng.chisquare(dof) if dof < np.inf else 1.0)
+    explore = _shared_boldness(belief, y, available) if rule.adapts else rule.explore
     for i in range(size):
         drawn[i] = belief.mean[0, i]
     for j in range(size):
-        z = rule.explore * np.sqrt(variance) * rng.standard_normal()
+        z = explore * np.sqrt(variance) * rng.standard_normal()
         for i in range(max(j, belief.reach) + 1):
             drawn[i] += z * belief.factor[0, j, i]
-    for arm in range(arms):
+    for arm in range(len(available)):
         rule.work[0, arm] = dot(drawn, y[min(arm, len(y) - 1)], size)
 
 
@@ -144,6 +189,7 @@ def _score_apart(
     """
     low, high, mean, z, tail = rule.work[0], rule.work[1], rule.work[2], rule.work[3], rule.work[4]
     arms, (blocks, size) = len(available), belief.mean.shape
+    known = _leader_leverage(belief, y, available) if rule.adapts else 0.0
     for arm in range(arms):
         z[arm], tail[arm] = 1.0, 0.0
         if rule.kind == DRAW:
@@ -157,6 +203,8 @@ def _score_apart(
             centre += belief.mean[block, i] * y[view, i]
             most += belief.bound[block, i] * y[view, i] * y[view, i]
         z[arm] *= rule.explore * np.sqrt(belief.var[block])
+        if rule.adapts:
+            most *= _boldness(most, known) ** 2
         most = z[arm] * np.sqrt(most * (1 + tail[arm] if tail[arm] < 1 else _inflation(tail[arm])))
         mean[arm] = centre if available[arm] else -np.inf
         # (x ± |x|) / 2 in place of min and max: the sign is a coin toss, and a branch would stall.
@@ -173,6 +221,7 @@ def _score_apart(
         if high[arm] >= bar and low[arm] < high[arm]:
             factor, view = belief.factor[min(arm, blocks - 1)], min(arm, len(y) - 1)
             square = project(factor, belief.reach, y[view], size, belief.work[0])
+            square *= _boldness(square, known) ** 2
             low[arm] = high[arm] = mean[arm] + z[arm] * np.sqrt(square * _inflation(tail[arm]))
             bar = max(bar, low[arm])
 

@@ -1,6 +1,7 @@
 """The `bayesbandit` command's arguments and exit codes. It imports nothing slow."""
 
 import argparse
+import importlib
 import io
 import json
 import sys
@@ -8,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-POLICIES = ("thompson", "paper", "sensor", "greedy", "ucb", "uniform", "oracle")
+POLICIES = ("thompson", "paper", "sensor", "auto", "greedy", "ucb", "uniform", "oracle")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -22,8 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a label's characters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        from bayesbandit.presentation import commands
-
+        module = "logs" if "log" in options else "runs"
+        commands = importlib.import_module(f"bayesbandit.presentation.commands.{module}")
         text, record = getattr(commands, options.command)(options)
     except (ValueError, OSError) as error:
         print(f"bayesbandit: error: {' '.join(str(error).split())}", file=sys.stderr)
@@ -35,8 +36,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     return int(getattr(options, "strict", False) and record["verdict"] != "adequate")
 
 
-def _names(text: str) -> list[str]:
+def listed(text: str) -> list[str]:
+    """The names in a list with commas."""
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _add_log(parser: argparse.ArgumentParser, name: str) -> None:
+    add = parser.add_argument
+    add("log", type=Path, help="delimited text, Parquet, Excel, or a saved log or agent (.nc)")
+    add("--arm", default="arm", metavar="COL", help="default: arm")
+    add("--reward", default="reward", metavar="COL", help="default: reward")
+    add("--features", type=listed, metavar="A,B", help="'name*' matches several, and '' means none")
+    add("--out", type=Path, metavar="DIR", help=f"default: the log's name, then -{name}")
+    add = parser.add_argument_group("reading the table, as in bayesbandit.read_log").add_argument
+    add("--time", metavar="COL", help="order the rounds by this column")
+    add("--round", metavar="COL", help="identifies the round, if each arm has a row")
+    add("--chosen", metavar="COL", help="marks the played row of a round")
+    add("--categorical", type=listed, default=[], metavar="A,B", help="numbers that are only codes")
+    add("--no-intercept", dest="intercept", action="store_false")
+    add("--missing", choices=("error", "drop", "impute"), default="error")
+    add("--decimal", choices=(".", ","), metavar="MARK")
+    add("--dayfirst", action=argparse.BooleanOptionalAction)
+    add("--case", choices=("merge", "keep"))
+    add("--sheet")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -55,36 +77,36 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--out", type=Path, default=Path("bayesbandit-demo"), metavar="DIR")
 
     check = command("check", "give a verdict on a log, with an HTML report and netCDF results")
+    _add_log(check, "check")
     add = check.add_argument
-    add("log", type=Path, help="delimited text, Parquet, Excel, or a saved log or agent (.nc)")
-    add("--arm", default="arm", metavar="COL", help="default: arm")
-    add("--reward", default="reward", metavar="COL", help="default: reward")
-    add("--features", type=_names, metavar="A,B", help="'name*' matches several, and '' means none")
-    add("--out", type=Path, metavar="DIR", help="default: the log's name, then -check")
     add("--strict", action="store_true", help="exit with 1 unless the verdict is adequate")
     add = check.add_argument_group("the comparison").add_argument
     add(
         "--paper", type=float, metavar="V", help="test Algorithm 1 with noise SD V, not the default"
     )
     add("--reference", metavar="FAMILY", help="such as student_t; by default the residuals decide")
-    add("--measurement-error", type=_names, metavar="A=SD,B=SD", help="the features' error SDs")
+    add("--measurement-error", type=listed, metavar="A=SD,B=SD", help="the features' error SDs")
     add("--checkpoints", action="store_true", help="also find the round from which it is adequate")
-    add = check.add_argument_group("reading the table, as in bayesbandit.read_log").add_argument
-    add("--time", metavar="COL", help="order the rounds by this column")
-    add("--round", metavar="COL", help="identifies the round, if each arm has a row")
-    add("--chosen", metavar="COL", help="marks the played row of a round")
-    add("--categorical", type=_names, default=[], metavar="A,B", help="numbers that are only codes")
-    add("--no-intercept", dest="intercept", action="store_false")
-    add("--missing", choices=("error", "drop", "impute"), default="error")
-    add("--decimal", choices=(".", ","), metavar="MARK")
-    add("--dayfirst", action=argparse.BooleanOptionalAction)
-    add("--case", choices=("merge", "keep"))
-    add("--sheet")
+
+    evaluate = command("evaluate", "estimate what other policies would have earned, from a log")
+    _add_log(evaluate, "evaluate")
+    add = evaluate.add_argument_group("the evaluation").add_argument
+    add("--propensity", default="propensity", metavar="COL", help="default: propensity")
+    add("--target", metavar="A,B", help="arms, uniform or greedy; default: each arm, and uniform")
+    add("--baseline", metavar="A", help="give each target's difference from this one")
+    add("--prob", type=float, default=0.9, help="the intervals' mass; default: 0.9")
+
+    add = command("reproduce", "make the paper's figures, each with its Dataset").add_argument
+    add("--quick", action="store_true", help="small versions")
+    add("--eye-movements", type=Path, metavar="PATH", help="default: fetch OpenML's 1044")
+    add("--eeg", type=Path, metavar="PATH", help="default: fetch OpenML's 1471")
+    add("--no-download", dest="download", action="store_false", help="skip tables with no path")
+    add("--out", type=Path, default=Path("bayesbandit-paper"), metavar="DIR")
 
     add = command("simulate", "run policies in a random world, and save the run").add_argument
     add(
         "--policies",
-        type=_names,
+        type=listed,
         default=POLICIES[:2],
         metavar="A,B",
         help=f"of {', '.join(POLICIES)}",

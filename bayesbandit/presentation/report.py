@@ -9,7 +9,7 @@ import jinja2
 
 from bayesbandit.checks.comparison import Comparison
 from bayesbandit.logs import files
-from bayesbandit.presentation import plots
+from bayesbandit.presentation.plots import comparisons as plots
 from bayesbandit.records import from_record
 from bayesbandit.version import __version__
 

@@ -40,6 +40,13 @@ class Environment(Protocol):
     def record(self) -> dict[str, Any]: ...
 
 
+def check_world(world: Any) -> Any:
+    """The given world, if it is one."""
+    if not hasattr(world, "draw"):
+        raise TypeError(f"world must be a World or a TableWorld, not {type(world).__name__}")
+    return world
+
+
 def with_intercept(y: Array) -> Array:
     """`y` with a first feature that is always 1."""
     return np.concatenate([np.ones((*y.shape[:-1], 1)), y], axis=-1)

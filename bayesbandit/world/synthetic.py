@@ -1,7 +1,7 @@
 """The generative model, with its true parameters."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -178,6 +178,11 @@ class World:
         rate = self.eta[:, 0] if self.has_intercept else 0.5
         explained = ((slopes @ self.sensor.obs_cov) * slopes).sum(1) + self.has_intercept * rate**2
         return np.sqrt(rate - explained)
+
+    def revealed(self) -> Self:
+        """The same world with x seen exactly, as in an ordinary contextual bandit."""
+        clear = replace(self.sensor, A=np.eye(self.sensor.context_dim), noise_cov=0)
+        return replace(self, sensor=clear, features=None)
 
     def record(self) -> dict[str, Any]:
         """All the settings, for a run to keep."""

@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -126,6 +126,10 @@ class TableWorld:
         scale[scale == 0] = 1
         target = np.pad(self._rewards(slice(None)), ((0, len(penalty)), (0, 0)))
         return np.linalg.lstsq(design / scale, target)[0].T / scale
+
+    def revealed(self) -> Self:
+        """The same world with every column seen, and no noise."""
+        return replace(self, sensing=None, noise=0)
 
     def record(self) -> dict[str, Any]:
         """The settings, for a run to keep, with a checksum in place of the user's data."""

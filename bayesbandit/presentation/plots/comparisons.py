@@ -1,16 +1,15 @@
-"""Plots. Each takes a result and returns a matplotlib figure."""
+"""Plots of a comparison, and of a calibration."""
 
-from itertools import cycle
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from scipy.special import ndtri
 
+from bayesbandit import validate
 from bayesbandit.checks import thresholds
 from bayesbandit.checks.comparison import Comparison
-from bayesbandit.checks.coverage import coverage
-from bayesbandit.presentation.style import (
+from bayesbandit.presentation.plots.style import (
     BAND,
     CLOSED,
     COLOURS,
@@ -22,43 +21,6 @@ from bayesbandit.presentation.style import (
     panels,
     text,
 )  # fmt: skip
-
-
-def plot_regret(run: xr.Dataset) -> Figure:
-    """Each policy's mean cumulative regret, with the middle 80% of replicates."""
-    figure, (ax,) = panels()
-    regret = run.regret.isel(time=np.unique(np.linspace(0, run.sizes["time"] - 1, 300).astype(int)))
-    for one, colour in zip(regret.transpose("policy", ...), cycle(COLOURS)):
-        ax.fill_between(
-            one.time, *one.quantile([0.1, 0.9], "replicate"), color=colour, alpha=0.15, lw=0
-        )
-        ax.plot(one.time, one.mean("replicate"), color=colour, label=text(one.policy.item()))
-    ax.set(xlabel="Rounds", ylabel="Cumulative regret")
-    legend(figure, ax)
-    return figure
-
-
-def plot_coverage(run: xr.Dataset) -> Figure:
-    """How often each policy's intervals hold the true η, with two standard errors."""
-    figure, (ax,) = panels()
-    found = coverage(run)
-    for name, colour in zip(found.policy.values, cycle(COLOURS)):
-        one = found.sel(policy=name)
-        ax.errorbar(
-            one.checkpoint,
-            one.coverage,
-            2 * one.se,
-            marker="o",
-            ms=4,
-            color=colour,
-            label=text(name),
-        )
-    ax.axhline(run.prob, color=GUIDE, ls="--", lw=1, label=f"nominal {run.prob:.0%}")
-    ax.set(ylabel="True η inside the interval", ylim=(0, 1.03))
-    ax.yaxis.set_major_formatter("{x:.0%}")
-    log_rounds(ax)
-    legend(figure, ax)
-    return figure
 
 
 def plot_discrepancy(result: Comparison) -> Figure:
@@ -87,12 +49,7 @@ def plot_discrepancy(result: Comparison) -> Figure:
 
 def plot_forest(result: Comparison, most: int = 15) -> Figure:
     """Both posteriors' intervals, for the `most` coefficients on which they differ most."""
-    table = result.coefficients.stack(entry=("arm", "feature"))
-    gap = np.hypot(
-        table["shift"] / thresholds.WORST_SHIFT,
-        np.log(table.sd_ratio) / np.log(thresholds.WORST_RATIO),
-    )
-    table = table.isel(entry=np.argsort(-gap.values)[: min(most, int(np.isfinite(gap).sum()))])
+    table = worst_coefficients(result, most)
     rows, z = np.arange(table.sizes["entry"]), ndtri((1 + result.closed.prob) / 2)
     figure, (ax,) = panels(height=1.3 + 0.27 * len(rows))
     # Coefficients have their features' units, so each is drawn in its own reference SDs.
@@ -106,9 +63,7 @@ def plot_forest(result: Comparison, most: int = 15) -> Figure:
         color=CLOSED,
         label="closed form",
     )
-    ax.set_yticks(
-        rows, [f"{text(arm, 16)} · {text(feature)}" for arm, feature in table.entry.values]
-    )
+    ax.set_yticks(rows, [entry_label(*entry) for entry in table.entry.values])
     ax.set(ylim=(len(rows) - 0.4, -0.6), ylabel="Arm · feature")
     ax.set_xlabel(f"Mean ± {z:.2f} SD, in reference SDs from the reference mean")
     legend(figure, ax)
@@ -181,3 +136,21 @@ def plot_calibration(calibration: xr.Dataset) -> Figure:
     )
     legend(figure, ax)
     return figure
+
+
+def worst_coefficients(result: Comparison, most: int | None) -> xr.Dataset:
+    """The compared coefficients along `entry`, the furthest from agreement first."""
+    if not isinstance(result, Comparison):
+        raise TypeError(f"expected the result of compare, not {type(result).__name__}")
+    table = result.coefficients.stack(entry=("arm", "feature"))
+    gap = np.hypot(
+        table["shift"] / thresholds.WORST_SHIFT,
+        np.log(table.sd_ratio) / np.log(thresholds.WORST_RATIO),
+    ).values
+    order = np.flatnonzero(np.isfinite(gap))[np.argsort(-gap[np.isfinite(gap)])]
+    return table.isel(entry=order if most is None else order[: validate.whole("most", most)])
+
+
+def entry_label(arm: Any, feature: Any, most: int = 28) -> str:
+    """The name of one arm's coefficient."""
+    return f"{text(arm, min(most, 16))} · {text(feature, most)}"

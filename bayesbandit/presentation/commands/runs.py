@@ -1,56 +1,17 @@
-"""What the commands do. Each returns its result as text, and as a record for `--json`."""
+"""The commands that simulate: `demo`, `simulate` and `reproduce`."""
 
+import json
 import textwrap
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
 import bayesbandit as bb
 from bayesbandit import storage, validate
-from bayesbandit.logs import files
 from bayesbandit.presentation.cli import POLICIES
-
-type Output = tuple[str, dict[str, Any]]
-
-_READING = (
-    "time", "round", "chosen", "categorical", "intercept", "missing", "decimal", "dayfirst", "case",
-    "sheet",
-)  # fmt: skip
-
-
-def check(options: Namespace) -> Output:
-    """Read a log, compare, and write the report and the results."""
-    out = options.out or Path(f"{options.log.name.split('.')[0]}-check")
-    _check_folder(out)
-    log, sensor = _read(options), None
-    prior = bb.Prior() if options.paper is None else bb.Prior.paper(options.paper)
-    if pairs := options.measurement_error:
-        if not all("=" in pair for pair in pairs):
-            raise ValueError("--measurement-error takes FEATURE=SD pairs")
-        sensor = bb.MeasurementError({k: float(v) for k, v in (p.rsplit("=", 1) for p in pairs)})
-    result = bb.compare(
-        log,
-        prior,
-        sensor,
-        options.seed,
-        reference=options.reference,
-        checkpoints=options.checkpoints,
-    )
-    counts = {name: int(log.attrs.get(f"n_{name}", 0)) for name in ("pending", "dropped")}
-    notes = tuple(f"{count:,} {name} rounds left out" for name, count in counts.items() if count)
-
-    from bayesbandit.presentation.report import render
-
-    paths = {"report": out / "report.html", "results": out / "results.nc"}
-    page = render(result, options.log.name, notes)
-    _write(out, {paths["report"]: page, paths["results"]: storage.encode(result)})
-    lines = [_wrap(result.summary), "", f"Reference: {result.reference}", *notes]
-    if options.checkpoints and result.trusted_from:
-        lines.append(f"Adequate from round {result.trusted_from:,} on")
-    lines += [f"{name.capitalize()}: {path}" for name, path in paths.items()]
-    return "\n".join(lines), result.to_dict() | counts | {k: str(v) for k, v in paths.items()}
+from bayesbandit.presentation.commands import output
+from bayesbandit.presentation.commands.output import Output
 
 
 def simulate(options: Namespace) -> Output:
@@ -63,6 +24,7 @@ def simulate(options: Namespace) -> Output:
         "thompson": bb.Thompson,
         "paper": lambda: bb.Thompson(bb.Prior.paper(options.reward_sd)),
         "sensor": lambda: bb.Thompson(bb.Prior(world.sensor)),
+        "auto": lambda: bb.Thompson(explore="auto"),
         "greedy": bb.Greedy,
         "ucb": bb.UCB,
         "uniform": bb.Uniform,
@@ -85,7 +47,7 @@ def demo(options: Namespace) -> Output:
     """Algorithm 1 against the default: first against the truth, then as `check` would see them."""
     from bayesbandit.presentation.report import render
 
-    _check_folder(options.out)
+    output.check_folder(options.out)
     world = bb.World.random(seed=options.seed)
     priors = {"Algorithm 1": bb.Prior.paper(0.5), "default": bb.Prior()}
     policies = {name: bb.Thompson(prior) for name, prior in priors.items()}
@@ -103,20 +65,28 @@ def demo(options: Namespace) -> Output:
         result = bb.compare(logs.sel(policy=name, replicate=0), prior, seed=options.seed)
         contents[options.out / f"{name.lower().replace(' ', '-')}.html"] = render(result, name)
         record[name] |= result.to_dict()
-        lines.append(f"\n{name}\n{textwrap.indent(_wrap(result.summary), '  ')}")
-    _write(options.out, contents)
+        lines.append(f"\n{name}\n{textwrap.indent(output.wrap(result.summary), '  ')}")
+    output.write(options.out, contents)
     return "\n".join([*lines, f"\nReports and a plot: {options.out}"]), record
 
 
-def _read(options: Namespace) -> xr.Dataset:
-    if options.log.suffix.lower() != ".nc":
-        reading = {name: getattr(options, name) for name in _READING}
-        return bb.read_log(options.log, options.arm, options.reward, options.features, **reading)
-    if options.features is not None:
-        raise ValueError("a saved log already has its features, so --features does not apply")
-    tree, _ = files.read(options.log)  # An agent's file is its log.
-    log = tree.to_dataset()
-    return log.squeeze([dim for dim in ("policy", "replicate") if log.sizes.get(dim) == 1])
+def reproduce(options: Namespace) -> Output:
+    """Run the paper's experiments, and write each one's figure and Dataset."""
+    from bayesbandit.studies.findings import findings
+
+    output.check_folder(out := options.out)
+    tables = {"eye_movements": options.eye_movements, "eeg": options.eeg}
+    tree = bb.reproduce(options.quick, options.seed, **tables, download=options.download)
+    contents, lines, record = {}, [], {}
+    for name, table in findings(tree).items():
+        contents[out / f"{name}.png"] = bb.plot_paper(tree, name)._repr_png_()
+        contents[out / f"{name}.nc"] = storage.encode(tree[name].to_dataset())
+        lines.append(f"{name}\n{table.round(3).to_string(index=False)}\n")
+        record[name] = json.loads(table.to_json(orient="records"))
+    output.write(out, contents)
+    skipped = tree.attrs["skipped"].splitlines()
+    lines += [*map(output.wrap, skipped), f"Figures and their Datasets: {out}"]
+    return "\n".join(lines), record | {"skipped": skipped, "out": str(out)}
 
 
 def _summarise(run: xr.Dataset) -> Output:
@@ -133,18 +103,3 @@ def _summarise(run: xr.Dataset) -> Output:
         for name, row in record.items()
     ]
     return "\n".join(lines), record
-
-
-def _wrap(text: str) -> str:
-    return textwrap.fill(text, 88, break_on_hyphens=False)
-
-
-def _check_folder(out: Path) -> None:
-    """Fail before the long part, and not after it."""
-    if not (nearest := next(p for p in (out, *out.absolute().parents) if p.exists())).is_dir():
-        raise NotADirectoryError(f"cannot write to {out}: {nearest} is not a folder")
-
-
-def _write(out: Path, contents: dict[Path, bytes]) -> None:
-    out.mkdir(parents=True, exist_ok=True)
-    files.write(contents)

@@ -1,0 +1,1 @@
+"""What the commands do. Each returns its result as text, and as a record for `--json`."""

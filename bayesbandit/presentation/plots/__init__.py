@@ -1,0 +1,1 @@
+"""Plots. Each takes a result and returns a matplotlib figure."""

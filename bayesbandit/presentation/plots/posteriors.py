@@ -1,0 +1,121 @@
+"""The closed form drawn over the MCMC draws, for the coefficients on which they differ most."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from bayesbandit import validate
+from bayesbandit.checks.comparison import Comparison
+from bayesbandit.presentation.plots.comparisons import entry_label, worst_coefficients
+from bayesbandit.presentation.plots.style import CLOSED, GUIDE, REFERENCE, Figure, legend, panels
+from bayesbandit.validate import Array
+from bayesbandit.world.sensor import root
+
+LEVELS = 0.5, 0.9
+
+
+class Entry(NamedTuple):
+    """One coefficient, under both posteriors."""
+
+    arm: Any
+    feature: Any
+    closed: Any  # a frozen distribution
+    draws: Array
+
+
+def plot_densities(result: Comparison, most: int = 6) -> Figure:
+    """The closed form's density over the draws' histogram, for the `most` worst coefficients."""
+    figure, axes, entries = _panels(result, most)
+    for ax, (_, _, closed, draws) in zip(axes, entries, strict=True):
+        ends = np.r_[closed.ppf([0.001, 0.999]), np.quantile(draws, [0.001, 0.999])]
+        grid = np.union1d(np.linspace(ends.min(), ends.max(), 200), np.linspace(ends[0], ends[1]))
+        ax.hist(draws, 35, ends[2:], density=True, color=REFERENCE, alpha=0.45, label="reference")
+        ax.plot(grid, closed.pdf(grid), color=CLOSED, label="closed form")
+        ax.set(yticks=[])
+        ax.spines["left"].set_visible(False)
+    legend(figure, axes[0])
+    return figure
+
+
+def plot_qq(result: Comparison, most: int = 6) -> Figure:
+    """The draws' quantiles against the closed form's, for the `most` worst coefficients."""
+    figure, axes, entries = _panels(result, most)
+    levels = stats.norm.cdf(np.linspace(-2.6, 2.6, 41))
+    for ax, (_, _, closed, draws) in zip(axes, entries, strict=True):
+        ax.plot(closed.ppf(levels), np.quantile(draws, levels), ".", color=REFERENCE)
+        ax.axline((closed.median(),) * 2, slope=1, color=GUIDE, ls="--", lw=1, label="agreement")
+    figure.supxlabel("Closed form's quantile", fontsize="medium")
+    figure.supylabel("Reference's quantile", fontsize="medium")
+    legend(figure, axes[0])
+    return figure
+
+
+def plot_joint(result: Comparison, arm: Any = None, features: Any = None) -> Figure:
+    """Both posteriors' 50% and 90% contours, for two `features` of an `arm`, or the worst."""
+    entries = list(_entries(result, None))
+    arm = entries[0].arm if arm is None else arm
+    own = {entry.feature: entry for entry in entries if entry.arm == arm}
+    features = list(own)[:2] if features is None else list(features)
+    if len(set(features)) != 2 or not set(features) <= set(own):
+        raise ValueError(
+            f"plot_joint needs two features of arm {arm!r}, which has [{validate.listing(own)}]"
+        )
+    draws = np.array([own[name].draws for name in features])
+    closed = result.closed.sel(arm=arm, feature=features, other_feature=features)
+    dof = closed.dof.item()
+    figure, (ax,) = panels(height=4.6, width=5.6)
+    ax.plot(
+        *draws[:, :: max(draws.shape[1] // 1500, 1)],
+        ".",
+        ms=2,
+        alpha=0.25,
+        color=REFERENCE,
+        label="reference",
+    )
+    if abs(np.corrcoef(draws)[0, 1]) < 1 - 1e-9:  # A sensor of rank 1 leaves only a line.
+        density = stats.gaussian_kde(draws)
+        grid = np.array(np.meshgrid(*(np.linspace(row.min(), row.max(), 60) for row in draws)))
+        heights = np.quantile(density(draws[:, ::4]), 1 - np.array(LEVELS[::-1]))
+        ax.contour(*grid, density(grid.reshape(2, -1)).reshape(60, 60), heights, colors=REFERENCE)
+    angle = np.linspace(0, 2 * np.pi, 200)
+    outline = root(closed.eta_cov.values * (1 - 2 / dof)) @ [np.cos(angle), np.sin(angle)]
+    for level in LEVELS:
+        square = stats.chi2.ppf(level, 2) if dof == np.inf else 2 * stats.f.ppf(level, 2, dof)
+        ring = closed.eta_mean.values[:, None] + np.sqrt(square) * outline
+        ax.plot(*ring, color=CLOSED, label="closed form" if level == LEVELS[0] else None)
+    ax.set(xlabel=entry_label(arm, features[0]), ylabel=entry_label(arm, features[1]))
+    ax.locator_params(nbins=5)
+    legend(figure, ax)
+    return figure
+
+
+def _entries(result: Comparison, most: int | None) -> Iterator[Entry]:
+    table = worst_coefficients(result, most)
+    group = result.fit["linear_part" if "linear_part" in result.fit else "posterior"]
+    eta = group["eta"].sel(arm=result.closed.arm, feature=result.closed.feature)
+    eta = eta.transpose("arm", "feature", ...)
+    gap = (
+        eta.mean(eta.dims[2:]) - result.coefficients.reference_mean
+    ) / result.coefficients.reference_sd
+    if np.abs(gap).max() > 0.5:
+        raise ValueError("this comparison does not hold the draws that it compared; run it again")
+    arms, features = (result.closed.get_index(dim) for dim in ("arm", "feature"))
+    draws, (mean, sd, dof) = (
+        eta.values,
+        (result.closed[n].values for n in ("eta_mean", "eta_sd", "dof")),
+    )
+    for arm, feature in table.entry.values:
+        at = arms.get_loc(arm), features.get_loc(feature)
+        closed = stats.t(dof[at[0]], mean[at], sd[at] * np.sqrt(1 - 2 / dof[at[0]]))
+        yield Entry(arm, feature, closed, draws[at].ravel())
+
+
+def _panels(result: Comparison, most: int) -> tuple[Figure, list[Any], list[Entry]]:
+    entries = list(_entries(result, most))
+    figure, axes = panels(len(entries), height=3.2 if len(entries) <= 3 else 2.2)
+    for ax, entry in zip(axes, entries, strict=True):
+        ax.set_title(entry_label(entry.arm, entry.feature, 14), fontsize="medium")
+        ax.locator_params(nbins=3)
+    return figure, axes, entries

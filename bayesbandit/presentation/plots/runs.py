@@ -1,0 +1,202 @@
+"""Plots of a run, of one cell of a sweep, or of a log."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesbandit import validate
+from bayesbandit.checks.coverage import coverage
+from bayesbandit.logs.schema import positions, unpack
+from bayesbandit.online.posterior import describe, solve
+from bayesbandit.online.prior import Prior, check_prior
+from bayesbandit.online.simulate import checkpoint_rounds
+from bayesbandit.presentation.plots.style import (
+    COLOURS,
+    GUIDE,
+    REFERENCE,
+    Figure,
+    legend,
+    log_rounds,
+    looks,
+    panels,
+    rounds,
+    some,
+    text,
+)  # fmt: skip
+
+POINTS = 300  # along a curve
+
+
+def plot_regret(run: xr.Dataset) -> Figure:
+    """Each policy's mean cumulative regret, the middle 80% of replicates, and the worst case."""
+    figure, (ax,) = panels()
+    regret = by_policy(run, "regret")
+    regret = regret.isel(time=some(range(regret.sizes["time"]), POINTS))
+    for one, look in zip(regret, looks(), strict=False):
+        band = one.quantile([0.1, 0.9], "replicate")
+        ax.fill_between(one.time, *band, color=look["color"], alpha=0.15, lw=0)
+        mean_and_worst(ax, one, text(one.policy.item()), look)
+    ax.plot([], color=GUIDE, ls="--", lw=1, label="worst case")
+    ax.set(ylabel="Cumulative regret")
+    rounds(ax)
+    legend(figure, ax)
+    return figure
+
+
+def plot_decision_rate(run: xr.Dataset, window: int = 100) -> Figure:
+    """Each policy's mean reward per `window` rounds: a `TableWorld`'s correct-decision rate."""
+    figure, (ax,) = panels()
+    reward = by_policy(run, "reward")
+    draw_rates(ax, reward, validate.whole("window", window))
+    rate = 0 <= reward.min() <= reward.max() <= 1
+    ax.set(ylabel="Correct-decision rate" if rate else "Mean reward")
+    legend(figure, ax)
+    return figure
+
+
+def plot_coverage(run: xr.Dataset) -> Figure:
+    """How often each policy's intervals hold the true η, with two standard errors."""
+    figure, (ax,) = panels()
+    found = coverage(run)
+    found = found if "policy" in found.dims else found.expand_dims("policy")
+    for name, look in zip(found.policy.values, looks(), strict=False):
+        one, look = found.sel(policy=name), look | {"marker": look["marker"] or ".", "markevery": 1}
+        ax.errorbar(one.checkpoint, one.coverage, 2 * one.se, label=text(name), **look)
+    ax.axhline(run.prob, color=GUIDE, ls="--", lw=1, label=f"nominal {run.prob:.0%}")
+    ax.set(ylabel="True η inside the interval", ylim=(0, 1.03))
+    ax.yaxis.set_major_formatter("{x:.0%}")
+    log_rounds(ax)
+    legend(figure, ax)
+    return figure
+
+
+def plot_allocation(run: xr.Dataset) -> Figure:
+    """Each arm's share of the rounds over time, in a log, or in a run with a panel per policy.
+
+    Past seven arms, the six most played are shown, and the rest together.
+    """
+    action = by_policy(run, "action")
+    arms = np.asarray(run["arm"].values if "arm" in run.coords else np.unique(action))
+    played = positions(action.values.ravel(), arms).reshape(action.shape)
+    order = np.argsort(-np.bincount(played.ravel(), minlength=len(arms)), kind="stable")
+    shown = np.arange(len(arms)) if len(arms) <= len(COLOURS) else order[: len(COLOURS) - 1]
+    rest = [f"{len(arms) - len(shown):,} others"] * (len(shown) < len(arms))
+    edges = np.array(some(range(played.shape[-1] + 1), 1 + min(50, max(played[0].size // 50, 1))))
+    figure, axes = panels(len(action), height=3.6 if len(action) <= 3 else 2.4, share=True)
+    for ax, name, own in zip(axes, action.policy.values, played, strict=True):
+        counts = [np.add.reduceat((own == arm).mean(0), edges[:-1]) for arm in shown]
+        shares = np.array(counts + [np.diff(edges) - sum(counts)] * len(rest)) / np.diff(edges)
+        labels = [text(arms[arm], 20) for arm in shown] + rest
+        colours = COLOURS[: len(shown)] + ["#BBBBBB"] * len(rest)
+        ax.stackplot(
+            edges,
+            np.c_[shares, shares[:, -1]],
+            labels=labels,
+            colors=colours,
+            step="post",
+            ec="white",
+            lw=0.3,
+        )
+        ax.set(title=text(name) if len(action) > 1 else "", xlim=(0, edges[-1]), ylim=(0, 1))
+        ax.yaxis.set_major_formatter("{x:.0%}")
+        rounds(ax)
+    figure.supylabel("Share of rounds", fontsize="medium")
+    legend(figure, axes[0])
+    return figure
+
+
+def plot_narrowing(
+    log: xr.Dataset,
+    prior: Prior | None = None,
+    prob: float = 0.9,
+    *,
+    arm: Any = None,
+    most: int = 6,
+) -> Figure:
+    """The closed form's intervals as a log grows, with the truth if the log is simulated.
+
+    It shows one `arm`, by default the most played, and the `most` coefficients that end furthest
+    from 0, in SDs.
+    """
+    rows, prior, prob = unpack(log), check_prior(prior), validate.number("prob", prob, high=1)
+    arm = rows.arms[np.bincount(rows.action).argmax()] if arm is None else arm
+    if arm not in rows.arms.tolist():
+        raise ValueError(f"{arm!r} is not one of the arms: {validate.listing(rows.arms)}")
+    counts = checkpoint_rounds(None, len(rows), first=min(20, len(rows) // 5))
+    parts = (rows.take(slice(count)) for count in counts)
+    steps = [
+        describe(solve(part, prior).belief, part, prior, prob).drop_vars("eta_cov").sel(arm=arm)
+        for part in parts
+    ]
+    path = xr.concat(steps, "rounds")
+    strength = np.abs(steps[-1].eta_mean / steps[-1].eta_sd).fillna(0).values
+    picked = np.sort(np.argsort(-strength)[: validate.whole("most", most)])
+    figure, axes = panels(len(picked), height=3.6 if len(picked) <= 3 else 2.3)
+    for ax, at in zip(axes, picked, strict=True):
+        one = path.isel(feature=at)
+        band = {"color": REFERENCE, "alpha": 0.2, "lw": 0, "label": f"{prob:.0%} interval"}
+        ax.fill_between(counts, one.eta_lower, one.eta_upper, **band)
+        ax.plot(counts, one.eta_mean, color=REFERENCE, label=f"mean, arm {text(arm)}")
+        if "eta_true" in log:
+            ax.axhline(
+                log.eta_true.sel(arm=arm)[at].item(), color="black", ls="--", lw=1, label="truth"
+            )
+        ax.set_title(text(rows.features[at], 24), fontsize="medium")
+        log_rounds(ax)
+    legend(figure, axes[0])
+    return figure
+
+
+def plot_theory(found: xr.Dataset) -> Figure:
+    """From `theory`: each bound over time. Lines are the median and the worst arm and replicate."""
+    figure, axes = panels(4, height=2.7, columns=2)
+    kinds = {
+        "ellipsoid": ("Lemma 1: error over radius (below 1)", "max"),
+        "eigenvalue": ("Lemma 2: eigenvalue over bound (above 1)", "min"),
+        "pulls": ("Pulls over p t / 4 (above 1)", "min"),
+        "scaled_error": ("Theorem 3: p t ‖error‖² / d (levels off)", "max"),
+    }
+    for ax, (name, (title, worst)) in zip(axes, kinds.items(), strict=True):
+        for one, look in zip(found[name].where(np.isfinite), looks(), strict=False):
+            one = one.dropna("checkpoint", how="all")
+            over = ["replicate", "arm"]
+            ax.plot(one.checkpoint, one.median(over), label=text(one.policy.item()), **look)
+            ax.plot(one.checkpoint, getattr(one, worst)(over), ls="--", lw=1, **look)
+        if name != "scaled_error":
+            ax.axhline(1, color=GUIDE, ls=":", lw=1)
+        ax.set_title(title, fontsize="medium")
+        ax.set(ylim=(0, min(ax.get_ylim()[1], 8) if worst == "min" else None))
+        log_rounds(ax)
+    axes[0].plot([], color=GUIDE, ls="--", lw=1, label="worst case")
+    legend(figure, axes[0])
+    return figure
+
+
+def by_policy(run: Any, name: str) -> xr.DataArray:
+    """A variable as (policy, replicate, time), whichever of the first two have been selected."""
+    if not isinstance(run, xr.Dataset) or name not in run or "time" not in run[name].dims:
+        raise ValueError(f"expected a Dataset with {name} over time, such as simulate returns")
+    values = run[name]
+    if extra := set(values.dims) - {"policy", "replicate", "time"}:
+        raise ValueError(f"pick one cell of the sweep first, with .sel({extra.pop()}=...)")
+    values = values if "policy" in values.coords else values.assign_coords(policy="log")
+    missing = [dim for dim in ("policy", "replicate") if dim not in values.dims]
+    return values.expand_dims(missing).transpose("policy", "replicate", "time")
+
+
+def mean_and_worst(ax: Any, values: xr.DataArray, label: str, look: dict[str, Any]) -> None:
+    """A solid line for the mean over replicates, and a dashed one for the largest."""
+    ax.plot(values.time, values.mean("replicate"), label=label, **look)
+    ax.plot(values.time, values.max("replicate"), ls="--", lw=1, **look)
+
+
+def draw_rates(ax: Any, reward: xr.DataArray, window: int) -> None:
+    """Mean rewards (policy, replicate, time), over windows unless they are a sweep's already."""
+    mean = reward.mean("replicate")
+    if (np.diff(mean.time[:2]) == 1).all():
+        mean = mean.coarsen(time=window, boundary="pad", coord_func="max").mean()
+    for one, look in zip(mean, looks(), strict=False):
+        dots = {"marker": look["marker"] or ".", "markevery": 1, "lw": 0.6}
+        ax.plot(one.time, one, label=text(one.policy.item()), **look | dots)
+    rounds(ax)

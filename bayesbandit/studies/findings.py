@@ -1,0 +1,53 @@
+"""The figures by which the paper's claims are judged, from the result of `reproduce`."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesbandit.checks.growth import regret_growth
+
+
+def findings(tree: xr.DataTree) -> dict[str, pd.DataFrame]:
+    """A table for each experiment."""
+    makers = {"figure3": _decisions, "figure4": _errors, "theory": _claims}
+    return {
+        name: makers.get(name, _regret)(node.to_dataset()) for name, node in tree.children.items()
+    }
+
+
+def _table(**columns: xr.DataArray) -> pd.DataFrame:
+    plain = {name: column.reset_coords(drop=True) for name, column in columns.items()}
+    return xr.Dataset(plain).to_dataframe(list(next(iter(plain.values())).dims)).reset_index()
+
+
+def _regret(found: xr.Dataset) -> pd.DataFrame:
+    end, growth = found.isel(time=-1), regret_growth(found)
+    return _table(
+        regret=end.regret.mean("replicate"),
+        worst=end.regret.max("replicate"),
+        exponent=growth.exponent,
+        growth=growth.growth,
+        coverage=end.coverage.mean("replicate"),
+    )
+
+
+def _decisions(found: xr.Dataset) -> pd.DataFrame:
+    """The correct-decision rate over the last 1,000 rounds, and its lead over the last policy's."""
+    rate = found.reward.sel(time=found.time > found.time[-1] - 1000).mean("time")
+    lead = rate - rate.isel(policy=-1, drop=True)
+    return _table(
+        rate=rate.mean("replicate"),
+        over_oracle=lead.mean("replicate"),
+        se=lead.std("replicate", ddof=1) / np.sqrt(found.sizes["replicate"]),
+        rows=found.rows,
+    )
+
+
+def _errors(found: xr.Dataset) -> pd.DataFrame:
+    scaled = (found.error * np.sqrt(found.time)).mean(["replicate", "arm"])
+    quarter = scaled.sel(time=found.time[-1].item() / 4, method="nearest")
+    return _table(at_a_quarter=quarter, at_the_end=scaled.isel(time=-1))
+
+
+def _claims(found: xr.Dataset) -> pd.DataFrame:
+    return _table(status=found.status, figure=found.figure)

@@ -1,0 +1,93 @@
+"""The paper's two public tables, from OpenML or from a file."""
+
+import http.client
+import io
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.io import arff
+
+from bayesbandit import validate
+from bayesbandit.logs.cells import Column, decimal_mark
+from bayesbandit.logs.files import PathLike
+from bayesbandit.logs.tables import Table, existing_file, key, open_table, utf8
+from bayesbandit.validate import Array
+
+
+class Source(NamedTuple):
+    """Where a table comes from, and how the paper uses it."""
+
+    openml: int
+    classes: tuple[str, ...]  # the names that its column of classes goes by
+    obs_dim: int
+
+
+SOURCES = {
+    "eye_movements": Source(1044, ("label",), 13),
+    "eeg": Source(1471, ("Class", "eyeDetection"), 10),
+}
+
+
+def load_table(name: str, path: PathLike | None = None) -> tuple[pd.DataFrame, Array]:
+    """The contexts and classes of "eye_movements" or "eeg", ready for `TableWorld`.
+
+    Without a `path` to an ARFF or CSV file, scikit-learn fetches it from OpenML and caches it.
+    Classes are numbered from 0, however the source codes them.
+    """
+    source = SOURCES[validate.one_of("name", name, SOURCES)]
+    table = open_table(_fetch(name, source), [], None) if path is None else _open(path)
+    keys = [key(column) for column in table.names]
+    classes = [at for at, found in enumerate(keys) if found in map(key, source.classes)]
+    picked = [
+        at
+        for at, found in enumerate(keys)
+        if found not in ("", "lineno", *map(key, source.classes))
+    ]
+    if len(classes) != 1 or len(picked) < source.obs_dim:
+        wanted = " or ".join(map(repr, source.classes))
+        raise ValueError(
+            f"the {name} table needs one column {wanted} and at least "
+            f"{source.obs_dim} others, but has {validate.listing(table.names, 30)}"
+        )
+    cells = table.read(every := picked + classes, set(every))
+    cells = cells[~np.all([Column(at, cells[at], "").blank for at in every], 0)]
+    if cells.empty:
+        raise ValueError(f"the {name} table has no rows")
+    columns = [Column(table.names[at], cells[at], table.row_word) for at in every]
+    mark = decimal_mark(columns)
+    values = {column.name: column.numbers(mark) for column in columns}
+    for column in columns:
+        if (gaps := np.isnan(values[column.name])).any():
+            column.refuse(gaps, "the value is missing")
+    labels = np.unique(values.pop(columns[-1].name), return_inverse=True)[1]
+    return pd.DataFrame(values), labels
+
+
+def _open(source: PathLike) -> Table:
+    path = existing_file(source)
+    if ".arff" not in path.name.lower():
+        return open_table(path, [], None)
+    try:
+        frame = pd.DataFrame(arff.loadarff(io.StringIO(bytes(utf8(path)).decode(), None))[0])
+    except (arff.ArffError, StopIteration, ValueError, IndexError, NotImplementedError) as error:
+        raise ValueError(f"{Path(path).name} cannot be read as ARFF: {error}") from None
+    nominal = {name: frame[name].str.decode("ascii") for name in frame.select_dtypes(object)}
+    return open_table(frame.assign(**nominal), [], None)
+
+
+def _fetch(name: str, source: Source) -> pd.DataFrame:
+    from sklearn.datasets import fetch_openml
+
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "A network error")
+            return fetch_openml(data_id=source.openml, as_frame=True).frame
+    except (OSError, http.client.HTTPException) as error:
+        raise ConnectionError(
+            f"OpenML did not answer ({error}). Download https://www.openml.org/d/{source.openml} "
+            f"and give its path: --{name.replace('_', '-')} PATH, or in Python {name}=PATH for "
+            "reproduce and path=PATH for load_table"
+        ) from None
