@@ -1,7 +1,7 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint benchmark study notebooks
+.PHONY: install demo test lint benchmark study notebooks docs
 
 install: $(VENV)/.installed $(VENV)/.kernels
 
@@ -24,6 +24,10 @@ notebooks: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+docs: install
+	$(BIN)/python scripts/reference.py > docs/api.md
+	$(BIN)/python scripts/picture.py
 
 lint: install
 	$(BIN)/ruff check .

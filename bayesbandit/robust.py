@@ -70,3 +70,9 @@ def _select(values: Array, count: int, rank: int) -> float:
             if rank < split:
                 return pivot
             low = split
+
+
+def rare_events(reward: Array) -> Array | None:
+    """Which rewards differ from the commonest, if four in five or more are that one."""
+    events = reward != np.quantile(reward, 0.5, method="lower")
+    return events if events.mean() <= 0.2 else None

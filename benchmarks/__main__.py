@@ -6,6 +6,13 @@ import sys
 from benchmarks.harness import Targets
 
 targets = Targets()
-for name in sys.argv[1:] or ["simulation", "inference", "live", "reading", "evaluation", "commands"]:
+for name in sys.argv[1:] or [
+    "simulation",
+    "inference",
+    "live",
+    "reading",
+    "evaluation",
+    "commands",
+]:
     importlib.import_module(f"benchmarks.{name}").run(targets)
 sys.exit(targets.missed > 0)

@@ -22,12 +22,18 @@ def seconds(work: Callable[[], Any]) -> float:
 def command(*arguments: Any, **environment: str) -> tuple[str, float, float]:
     """Run Python with `arguments`, for what it prints, its seconds and its peak memory in GB."""
     start, words = time.perf_counter(), [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True, env=os.environ | environment) as child:
+    with subprocess.Popen(
+        words, stdout=subprocess.PIPE, text=True, env=os.environ | environment
+    ) as child:
         printed = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise subprocess.CalledProcessError(status, words)
-    return printed, time.perf_counter() - start, usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+    return (
+        printed,
+        time.perf_counter() - start,
+        usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20),
+    )
 
 
 def fastest(work: dict[str, Callable[[], Any]], repeats: int = 5) -> dict[str, float]:

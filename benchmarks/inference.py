@@ -1,8 +1,5 @@
 """`fit` and `check` against `pm.sample` on the model with x integrated out."""
 
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,7 +12,7 @@ import xarray as xr
 import bayesbandit as bb
 from bayesbandit.logs.schema import unpack
 from bayesbandit.offline.sampler import compilations
-from benchmarks.harness import Targets, fastest, seconds
+from benchmarks.harness import Targets, command, fastest, seconds
 from benchmarks.reading import write_log
 from benchmarks.scenarios import play
 
@@ -39,17 +36,8 @@ def plain_sample(log: xr.Dataset) -> xr.DataTree:
 
 def check(path: Path, **environment: str) -> tuple[float, float]:
     """The seconds and the peak gigabytes of the whole command, in a new process."""
-    command = [sys.executable, "-m", "bayesbandit", "check", str(path), "--features", "y*"]
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [*command, "--out", str(path.parent)],
-        env=os.environ | environment,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return time.perf_counter() - start, usage.ru_maxrss / 2**20
+    arguments = "check", path, "--features", "y*", "--out", path.parent
+    return command("-m", "bayesbandit", *arguments, **environment)[1:]
 
 
 def run(targets: Targets) -> None:

@@ -8,7 +8,7 @@ import pandas as pd
 import bayesbandit as bb
 from bayesbandit.checks.evaluation.estimators import normal_interval
 from bayesbandit.runtime import progress_bar
-from benchmarks.harness import Targets
+from benchmarks.harness import DATA, Targets
 
 LOGS, ROUNDS, FLOOR = 2000, 2000, 0.02
 BASE = np.array([0.5, 0.3, 0.3, -0.5])
@@ -69,6 +69,19 @@ def study(floor: float, outside: bool, seeds: range) -> pd.DataFrame:
     return pd.DataFrame(rows).groupby(["target", "estimator"], sort=False).mean()
 
 
+def rare_clicks(logs: int) -> tuple[float, float]:
+    """The shares declined and covered, with the Open Bandit log's weights and made-up clicks."""
+    path = DATA / "obd" / "bts" / "men" / "men.csv.gz"
+    log, rng = (
+        bb.read_log(path, "item_id", "click", [], "propensity_score"),
+        np.random.default_rng(1),
+    )
+    clicks = (("time", rng.random(log.sizes["time"]) < 0.0046) for _ in range(logs))
+    found = [bb.evaluate(log.assign(reward=reward), "uniform") for reward in clicks]
+    held = [one.lower < 0.0046 < one.upper for one in found if one.supported]
+    return 1 - len(held) / logs, float(np.mean(held))
+
+
 def run(targets: Targets) -> None:
     for floor, outside in ((FLOOR, False), (FLOOR, True), (0.0, False), (0.0, True)):
         table = study(floor, outside, range(LOGS if floor and not outside else LOGS // 2))
@@ -81,3 +94,7 @@ def run(targets: Targets) -> None:
             else:
                 missed = np.nan_to_num((1 - row.covers) * (1 - row.declined))
                 targets.at_least(f"{name}: % covered or declined", 100 * (1 - missed), 87)
+    if DATA.is_dir():
+        declined, covered = rare_clicks(LOGS // 2)
+        targets.note("rare clicks: % declined", 100 * declined)
+        targets.at_least("rare clicks: % of the rest covered", 100 * covered, 87)

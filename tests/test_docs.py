@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -28,3 +29,14 @@ def test_a_docstring(path):
     module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
     result = doctest.testmod(module)
     assert result.attempted and not result.failed
+
+
+def test_the_api_reference_is_current():
+    page = runpy.run_path(ROOT / "scripts" / "reference.py")["page"]()
+    assert page == (ROOT / "docs" / "api.md").read_text("utf-8"), "run make docs"
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / link).exists(), (page.name, link)

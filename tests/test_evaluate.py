@@ -70,7 +70,7 @@ def test_the_estimates_are_a_literal_reading_of_their_formulas():
 @given(st.integers(1, 1499), st.booleans())
 def test_no_weight_or_prediction_looks_ahead(log, t, rebuilt):
     rows = unpack(log)
-    chances = logged_chances(log if rebuilt else outside(log), rows)
+    chances = logged_chances(log if rebuilt else outside(log), rows, False)
     later = np.r_[:t, 1499 : t - 1 : -1]
     other = rows.take(later)
     other.y[t] = rows.y[t]  # A prediction may use its own round's observation.
@@ -234,6 +234,19 @@ def test_rare_clicks_get_an_interval_like_the_exact_one():
     exact = stats.beta(own.sum() + 0.5, len(own) - own.sum() + 0.5).interval(0.9)
     np.testing.assert_allclose([found.lower, found.upper], exact, atol=0.4 * found.se.item())
     assert found.upper - found.value > 1.1 * (found.value - found.lower)
+
+
+def test_rare_clicks_under_uneven_weights_are_covered():
+    """The heaviest rounds seldom hold a click, so the scores' own spread is usually too small."""
+    rng, held = np.random.default_rng(0), []
+    chances = 0.8 ** np.arange(25) / (0.8 ** np.arange(25)).sum()
+    for _ in range(200):
+        arm = rng.choice(25, 3000, p=chances)
+        log = make_log(np.ones((3000, 1)), arm, rng.random(3000) < 0.02, np.arange(25))
+        found = bb.evaluate(log.assign(propensity=("time", chances[arm])), "uniform")
+        held += [found.lower < 0.02 < found.upper] * found.supported.item()
+    assert len(held) > 100
+    assert np.mean(held) > 0.9 - 3 * np.sqrt(0.09 / len(held))
 
 
 @pytest.mark.parametrize(

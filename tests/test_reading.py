@@ -85,6 +85,15 @@ def test_other_formats(read, tmp_path):
     assert bb.read_log(book, features=[], sheet="Q4").sizes["time"] == 2
 
 
+def test_an_error_cell_in_a_workbook_is_not_a_pending_reward(tmp_path):
+    frame = pd.DataFrame({"arm": [1, 2, 1], "reward": [1.5, "#DIV/0!", None]})
+    frame.to_excel(book := tmp_path / "log.xlsx", index=False)
+    with pytest.raises(ValueError, match="row 3: '#DIV/0!' is not a number"):
+        bb.read_log(book)
+    with pytest.raises(ValueError, match="no sheet 'Q9'; the sheets are 'Sheet1'"):
+        bb.read_log(book, sheet="Q9")
+
+
 @given(st.lists(st.floats(-1e90, 1e90), min_size=1, max_size=20), st.sampled_from(".,"))
 def test_numbers_survive_either_decimal_mark(values, mark):
     frame = pd.DataFrame({"arm": "a", "reward": [repr(v).replace(".", mark) for v in values]})

@@ -9,6 +9,7 @@ from bayesbandit.logs.schema import Rows
 from bayesbandit.offline.reference import Reference
 from bayesbandit.online.posterior import solve
 from bayesbandit.online.prior import FixedPrior, Prior
+from bayesbandit.robust import rare_events
 from bayesbandit.validate import Array
 from bayesbandit.world.sensor import Sensor
 
@@ -49,10 +50,9 @@ def fixed_noise(rows: Rows, prior: Prior) -> Finding | None:
 
 def few_events(rows: Rows, blocks: int) -> Finding | None:
     """Arms in which hardly any reward differs from the commonest value."""
-    usual = rows.reward == np.quantile(rows.reward, 0.5, method="lower")
-    if usual.mean() < 0.8:
+    if (rare := rare_events(rows.reward)) is None:
         return None
-    events = np.bincount(np.minimum(rows.action, blocks - 1), ~usual, blocks)
+    events = np.bincount(np.minimum(rows.action, blocks - 1), rare, blocks)
     scarce = events < thresholds.EVENTS_PER_COEFFICIENT * (len(rows.features) + 1)
     if not scarce.any():
         return None

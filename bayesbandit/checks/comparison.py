@@ -1,19 +1,20 @@
 """The result of `compare`."""
 
 from dataclasses import dataclass, fields
-from html import escape
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from bayesbandit.display import Shown
 from bayesbandit.version import __version__
 
 _TABLES = ("criteria", "coefficients", "rewards", "closed", "history")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Shown):
     """A verdict on the closed form, with its evidence.
 
     Attributes
@@ -112,10 +113,7 @@ class Comparison:
     def _words(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.type is str}
 
-    def __repr__(self) -> str:
-        table = self.criteria.to_dataframe().round(2).to_string(index_names=False)
-        return f"{self.summary}\nReference: {self.reference}.\n\n{table}"
-
-    def _repr_html_(self) -> str:
-        table = self.criteria.to_dataframe().round(2).to_html(index_names=False)
-        return f"<p>{escape(self.summary)}</p><p>Reference: {escape(self.reference)}.</p>{table}"
+    def _overview(self) -> tuple[list[str], pd.DataFrame]:
+        table = self.criteria.to_dataframe()
+        figures = table.select_dtypes(float).map("{:.2f}".format)
+        return [self.summary, f"Reference: {self.reference}."], table.assign(**figures)

@@ -10,8 +10,8 @@ from scipy import special, stats
 from bayesbandit import validate
 from bayesbandit.checks import thresholds
 from bayesbandit.checks.residuals import Evidence, Residuals, noise_family
+from bayesbandit.grouping import members_by_block
 from bayesbandit.offline.families import Hurdle
-from bayesbandit.offline.fast import members_by_block
 from bayesbandit.offline.pilot import Pilot
 from bayesbandit.offline.problem import Problem
 from bayesbandit.validate import Array

@@ -11,6 +11,7 @@ import xarray as xr
 from bayesbandit import validate
 from bayesbandit.checks.diagnosis import Finding, bias, mean_structure, uneven_noise, wrong_shape
 from bayesbandit.checks.selection import examine, select
+from bayesbandit.grouping import chunks
 from bayesbandit.logs.schema import Rows
 from bayesbandit.offline import contexts, fit, own
 from bayesbandit.offline.pilot import Pilot
@@ -120,7 +121,7 @@ def _sample(pilot: Pilot, *sampling: Any) -> Fitted:
     few = predictions.thinned(_CHECK_DRAWS)
     expected = [
         few.mean(rows.chosen[part], rows.action[part], problem.round[part]).mean(0)
-        for part in contexts.chunks(len(rows), 50_000)
+        for part in chunks(len(rows), 50_000)
     ]
     thorough = _nonlinear_sensor(problem.reference.sensor)
     misfit = _misfit(problem, rows.reward - np.concatenate(expected), thorough)

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import optimize, special
 
 from bayesbandit.checks import thresholds
+from bayesbandit.grouping import members_by_block
 from bayesbandit.offline.families import BY_NAME, Values
-from bayesbandit.offline.fast import members_by_block
 from bayesbandit.offline.problem import Problem
 from bayesbandit.robust import spreads
 from bayesbandit.validate import Array

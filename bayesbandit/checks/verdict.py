@@ -69,7 +69,7 @@ def judge(
     ratio = value.filter(like="typical SD ratio").max()
     reason = (
         f"The closed form agrees with the reference ({fitted.description}): means typically within "
-        f"{shift:.2f} SD, and SDs within {ratio - 1:.0%}."
+        f"{max(shift, 0.01):.2f} SD, and SDs within {max(ratio - 1, 0.01):.0%}."
     )
     if itself:
         return result("adequate", reason, "This checks only the computation, not the model.")
@@ -110,7 +110,10 @@ def _direction(
         low, middle, high = np.quantile(ratio, (0, 0.5, 1), method="nearest")
         what = "expected rewards" if of_rewards else "coefficients"
         span = f"{low:.2g} to {high:.2g}"
-        gaps.append(f"its SDs of the {what} are {middle:.2g} times the reference's ({span})")
+        if 1 / limit < middle < limit:  # Only some are off, and the median would hide them.
+            gaps.append(f"its SDs of the {what} range from {span} times the reference's")
+        else:
+            gaps.append(f"its SDs of the {what} are {middle:.2g} times the reference's ({span})")
     if len(shifts):
         extent = "about" if shifts.index[0].startswith("typical") else "up to"
         gaps.append(f"its means are off by {extent} {shifts.value.iloc[0]:.2g} SD")

@@ -1,6 +1,7 @@
 """Open a file or DataFrame as a table with a header, whatever its format."""
 
 import csv
+import datetime
 import mmap
 import re
 from collections.abc import Callable, Sequence
@@ -14,7 +15,7 @@ import pyarrow.csv
 import pyarrow.parquet
 from charset_normalizer import from_bytes
 from clevercsv import Sniffer
-from python_calamine import CalamineError
+from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from bayesbandit import validate
 
@@ -79,10 +80,17 @@ def _from_parquet(path: Path) -> Table:
 
 def _from_workbook(path: Path, wanted: set[str], sheet: str | None) -> Table:
     try:
-        sheets = pd.read_excel(
-            path, None if sheet is None else [sheet], header=None, dtype=object, engine="calamine",
-            keep_default_na=False, na_values=[""],
-        )  # fmt: skip
+        with CalamineWorkbook.from_path(path) as book:
+            if sheet not in (None, *book.sheet_names):
+                listed = validate.listing(book.sheet_names)
+                raise ValueError(f"there is no sheet {sheet!r}; the sheets are {listed}")
+            # Through pandas, a cell such as #DIV/0! would pass for an empty one.
+            sheets = {
+                name: pd.DataFrame(
+                    [list(map(_cell, row)) for row in _rows(book, name)], dtype=object
+                )
+                for name in (book.sheet_names if sheet is None else [sheet])
+            }
     except CalamineError as error:
         raise ValueError(f"{path.name} cannot be read as a workbook: {error}") from None
     headers = {}
@@ -103,6 +111,19 @@ def _from_workbook(path: Path, wanted: set[str], sheet: str | None) -> Table:
     return _from_frame(
         cells.iloc[header + 1 :], [str(n).strip() for n in cells.iloc[header].fillna("")]
     )
+
+
+def _rows(book: CalamineWorkbook, name: str) -> list[list[Any]]:
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    return sheet.to_python(skip_empty_area=False, preserve_errors=True)
+
+
+def _cell(value: Any) -> Any:
+    if type(value) is float:  # A workbook has no whole numbers, but labels and codes should be.
+        return int(value) if value.is_integer() and abs(value) < 2**53 else value
+    if isinstance(value, datetime.date):
+        return pd.Timestamp(value)
+    return value.value if isinstance(value, CellError) else None if value == "" else value
 
 
 def utf8(path: Path) -> Any:

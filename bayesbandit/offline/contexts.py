@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special, stats
 
+from bayesbandit.grouping import chunks
 from bayesbandit.validate import Array
 from bayesbandit.world.laws import Law
 from bayesbandit.world.sensor import Sensor
@@ -145,8 +146,3 @@ def logpdf(law: Law, value: Array) -> Array:
     if law.name == "uniform":
         return np.where(np.abs(z) <= 1, 0.0, -np.inf)
     return -np.abs(z) if law.name == "laplace" else -0.5 * z**2
-
-
-def chunks(rows: int, size: int) -> list[slice]:
-    """Consecutive slices that cover `rows` rows."""
-    return [slice(first, min(first + size, rows)) for first in range(0, rows, size)]

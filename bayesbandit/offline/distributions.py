@@ -42,7 +42,7 @@ ARM_SPREAD = Distribution(pm.HalfNormal, {"sigma": 1.0})
 STANDARD = Distribution(pm.Normal, {"mu": 0.0, "sigma": 1.0})
 
 
-def scale_prior(typical: Tensor, log_sd: Tensor) -> Distribution:
+def noise_scale_prior(typical: Tensor, log_sd: Tensor) -> Distribution:
     """For a scale that the data identify."""
     return Distribution(pm.LogNormal, {"mu": pt.log(typical), "sigma": log_sd})
 

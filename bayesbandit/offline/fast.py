@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 
+from bayesbandit.grouping import members_by_block
 from bayesbandit.offline import distributions as dist
 from bayesbandit.offline.distributions import Tensor
 from bayesbandit.offline.families import MOST_SKEW, Values
@@ -57,12 +58,6 @@ def target(pilot: Pilot) -> Target:
         found.data |= {"typical_scale": problem.typical_scale, "scale_doubt": problem.scale_doubt}
         found.free("scale", pilot.free["scale"], pilot.sd["scale"])
     return found
-
-
-def members_by_block(block: Array, blocks: int) -> list[Array]:
-    """The rows of each block."""
-    ends = np.bincount(block, minlength=blocks).cumsum()
-    return np.split(np.argsort(block, kind="stable"), ends[:-1])
 
 
 def add_rows(found: Target, problem: Problem) -> None:
@@ -132,7 +127,9 @@ def _declare_scale(graph: Graph, form: Form) -> Tensor:
     data, scale = graph.data, None
     if "typical_scale" in data:
         scale = positive(graph, "scale")
-        graph.prior("scale", dist.scale_prior(data["typical_scale"], data["scale_doubt"]), scale)
+        graph.prior(
+            "scale", dist.noise_scale_prior(data["typical_scale"], data["scale_doubt"]), scale
+        )
     elif "noise_dof" in data:
         scale = positive(graph, "scale")
         graph.prior("scale", dist.conjugate_prior(data["noise_dof"], data["noise_var"]), scale**2)

@@ -183,7 +183,7 @@ def _scale(problem: Problem) -> tuple[Tensor, Tensor]:
     elif name == "reward_sd":
         scale = dist.share_prior(problem.typical_scale).declare(free_name, dims=dims)
     else:
-        prior = dist.scale_prior(problem.typical_scale, problem.scale_doubt)
+        prior = dist.noise_scale_prior(problem.typical_scale, problem.scale_doubt)
         scale = prior.declare(free_name, dims=dims)
     if dims == "shared":
         scale = pm.Deterministic(name, pt.repeat(scale, len(problem.rows.arms)), dims="arm")

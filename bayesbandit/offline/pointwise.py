@@ -10,7 +10,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from bayesbandit import runtime
-from bayesbandit.offline import contexts
+from bayesbandit.grouping import chunks
 from bayesbandit.offline.predict import Predictions, problem_of
 from bayesbandit.offline.problem import Problem
 from bayesbandit.validate import Array
@@ -89,7 +89,7 @@ def loo(tree: xr.DataTree, progress: bool = True) -> Any:
     ess = np.concatenate([v.values.ravel() for v in az.ess(posterior, method="mean").values()])
     parts = []
     with runtime.progress_bar(pointwise.sizes["time"], "LOO", " rounds", progress) as bar:
-        for part in contexts.chunks(pointwise.sizes["time"], 8 * PAGE):
+        for part in chunks(pointwise.sizes["time"], 8 * PAGE):
             some = xr.DataTree.from_dict({"log_likelihood": pointwise.isel(time=part).load()})
             result = az.loo(some, pointwise=True, reff=ess.mean() / count)
             parts.append(dataclasses.replace(result, log_weights=None))

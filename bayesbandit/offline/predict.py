@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import log_softmax, logsumexp
 
+from bayesbandit.grouping import chunks
 from bayesbandit.logs.schema import unpack
 from bayesbandit.offline import contexts, quadrature
 from bayesbandit.offline.families import BY_NAME, Family, Values
@@ -99,7 +100,7 @@ class Predictions:
         problem, draws, sensing = self.problem, self.draws, self.problem.sensing
         nodes = quadrature.MOST_NODES if sensing and "residual_sd" not in draws else 1
         nodes *= 64 if sensing and not sensing.estimate.gaussian else 1
-        for part in contexts.chunks(len(y), max(WORKSPACE // (self.count * nodes), 1)):
+        for part in chunks(len(y), max(WORKSPACE // (self.count * nodes), 1)):
             seen, played = y[part], arm[part]
             if sensing:
                 yield part, *self._over_contexts(seen, played)

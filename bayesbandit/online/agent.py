@@ -8,9 +8,11 @@ from typing import Any, Self
 
 import numba
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayesbandit import runtime, validate
+from bayesbandit.display import Shown
 from bayesbandit.logs.encoding import Input
 from bayesbandit.logs.schema import unpack
 from bayesbandit.online import history, journal
@@ -29,7 +31,7 @@ from bayesbandit.world.rounds import INTERCEPT, numbered_features
 _FLOAT, _NUMBERS = np.dtype(float), (float, int)
 
 
-class Agent:
+class Agent(Shown):
     """A bandit that runs live. Any method may be called from any thread.
 
     A refused call changes nothing, and no call but `choose` uses random numbers.
@@ -203,11 +205,11 @@ class Agent:
         found = chances(laws, floor)[:, active]
         return found if batch else found[0]
 
-    def past_probabilities(self) -> xr.DataArray:
+    def past_probabilities(self, *, progress: bool = True) -> xr.DataArray:
         """(time, arm): what each arm's probability was at each decision, by replaying the log."""
         with self._lock:
             found = np.empty((self._count, len(self._arms)))
-            for rows, block in self._past_chances(0):
+            for rows, block in self._past_chances(0, progress):
                 found[rows] = block
             return xr.DataArray(found, {"time": np.arange(self._count) + 1, "arm": self._arms})
 
@@ -267,11 +269,15 @@ class Agent:
         agent._rng.bit_generator.state = state
         return agent
 
-    def __repr__(self) -> str:
-        return (
+    def _overview(self) -> tuple[list[str], pd.DataFrame]:
+        with self._lock:
+            table = history.tally(self._journal, self._arms).assign(active=self._active)
+        title = (
             f"Agent(arms=[{validate.listing(self.arms)}], {len(self._features)} features, "
-            f"{self._count:,} decisions, {len(self.pending):,} pending, {self._policy!r})"
+            f"{table.decisions.sum():,} decisions, {table.pending.sum():,} pending, "
+            f"{self._policy!r})"
         )
+        return [title, f"Features: {validate.listing(self._features)}"], table
 
     def _decide(self, y: Array, available: Array) -> Decision | None:
         if (count := self._tally.item(DECISIONS)) == self._room:
@@ -323,15 +329,15 @@ class Agent:
     def _fill_propensities(self) -> None:
         """Replay the history, for the decisions made since this was last done."""
         if self._settled < self._count:
-            for rows, found in self._past_chances(self._settled):
+            for rows, found in self._past_chances(self._settled, True):
                 played = found[np.arange(len(found)), self._journal.action[rows]]
                 # What was played was possible, even if it is below the error of the integration.
                 self._journal.propensity[rows] = played.clip(1e-10)
             self._settled = self._count
 
-    def _past_chances(self, first: int) -> Iterator[tuple[slice, Array]]:
+    def _past_chances(self, first: int, progress: bool) -> Iterator[tuple[slice, Array]]:
         state = self._fresh_learner(), self._rule, self._journal, self._fading
-        return history.past_chances(*state, first, self._law_shape)
+        return history.past_chances(*state, first, self._law_shape, progress)
 
     def _log(self) -> xr.Dataset:
         log = history.to_log(self._journal, self._arms, self._features, self._common)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayesbandit import runtime
@@ -66,6 +67,21 @@ def from_log(log: xr.Dataset) -> tuple[Journal, Rows]:
     return journal, rows
 
 
+def tally(journal: Journal, arms: list[Label]) -> pd.DataFrame:
+    """Each arm's decisions, how many are pending, and the mean of the rewards."""
+    count = journal.tally[DECISIONS]
+    reward = pd.Series(journal.reward[:count]).groupby(
+        pd.Categorical.from_codes(journal.action[:count], arms), observed=False
+    )
+    return pd.DataFrame(
+        {
+            "decisions": reward.size(),
+            "pending": reward.size() - reward.count(),
+            "mean_reward": reward.mean(),
+        }
+    )
+
+
 def logged_policy(log: xr.Dataset) -> Policy:
     """The policy that made the log, if it says, and otherwise the default."""
     if "policy" in log.attrs:
@@ -88,7 +104,13 @@ def logged_inputs(log: xr.Dataset, rows: Rows) -> tuple[list[Any], bool]:
 
 
 def past_chances(
-    learner: Learner, rule: Rule, journal: Journal, fading: Fading, first: int, law: tuple[int, int]
+    learner: Learner,
+    rule: Rule,
+    journal: Journal,
+    fading: Fading,
+    first: int,
+    law: tuple[int, int],
+    progress: bool,
 ) -> Iterator[tuple[slice, Array]]:
     """Replay the journal on a fresh learner, for every arm's probability from row `first` on.
 
@@ -106,7 +128,7 @@ def past_chances(
 
     with (
         runtime.serial_blas(),
-        runtime.progress_bar(count - first, "propensities", " rounds", True) as bar,
+        runtime.progress_bar(count - first, "propensities", " rounds", progress) as bar,
         ThreadPoolExecutor(runtime.cores()) as pool,
     ):
         for rows, found in runtime.completed(pool, tasks(), runtime.cores() + 1):

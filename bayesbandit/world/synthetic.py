@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.linalg import block_diag
 from scipy.special import expit
 
 from bayesbandit import validate
+from bayesbandit.display import Shown
 from bayesbandit.records import recordable, settle, to_record
 from bayesbandit.validate import Array, Label
 from bayesbandit.world.gaussian import gaussian_rounds
@@ -20,7 +22,7 @@ from bayesbandit.world.sensor import Sensor, lower_root, root
 
 @recordable
 @dataclass(frozen=True, eq=False, repr=False)
-class World:
+class World(Shown):
     """Arms that pay r = xᵀμ + ε, for a context x that is seen only through `sensor`.
 
     Parameters
@@ -124,11 +126,18 @@ class World:
         options.setdefault("arms", n_arms)
         return cls(sensor, mu[0] if shared else mu, reward_sd, **options)
 
-    def __repr__(self) -> str:
-        return (
+    def _overview(self) -> tuple[list[str], pd.DataFrame]:
+        title = (
             f"World({self.n_arms} arms, {'shared' if self.shared else 'per-arm'} parameters, "
             f"{'common' if self.common else 'per-arm'} observations, {self.sensor!r})"
         )
+        hidden, whole = self._sd(self.sensor.error_cov), self._sd(self.sensor.context_cov)
+        columns = {"intercept": self._baseline} if self.has_intercept else {}
+        columns |= {"seen_sd": np.sqrt((whole**2 - hidden**2).clip(0)), "hidden_sd": hidden}
+        if not self.bernoulli:
+            columns |= {"reward_sd": self.reward_sd, "residual_sd": self.residual_sd}
+        note = "By arm: the SDs of the part of xᵀμ that y shows, and of the part that it hides."
+        return [title, note], pd.DataFrame(columns, index=list(self.arms))
 
     @property
     def n_arms(self) -> int:

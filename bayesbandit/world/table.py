@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesbandit import validate
+from bayesbandit.display import Shown
 from bayesbandit.records import recordable, settle, to_record
 from bayesbandit.robust import spreads
 from bayesbandit.validate import Array, Label
@@ -18,7 +19,7 @@ from bayesbandit.world.rounds import INTERCEPT, Rounds, numbered_features, with_
 
 @recordable
 @dataclass(frozen=True, eq=False, repr=False)
-class TableWorld:
+class TableWorld(Shown):
     """Each round shows a random row; each class is an arm, and the row's own class pays 1.
 
     Regret is counted in rewards, against the regression oracle: least squares on the whole table.
@@ -93,11 +94,14 @@ class TableWorld:
             raise ValueError(f"sensing must hold only 0 and 1, in {width} columns")
         return sensing
 
-    def __repr__(self) -> str:
-        return (
+    def _overview(self) -> tuple[list[str], pd.DataFrame]:
+        title = (
             f"TableWorld({len(self.table):,} rows, {len(self.arms)} arms, "
             f"{len(self.sensing)} features from {len(self.columns)} columns)"
         )
+        rows = np.bincount(self._classes)
+        table = pd.DataFrame({"rows": rows, "share": rows / rows.sum()}, index=list(self.arms))
+        return [title, f"Features: {validate.listing(self.feature_labels)}"], table
 
     @cached_property
     def arms(self) -> tuple[Label, ...]:

@@ -24,7 +24,7 @@ class Chances(NamedTuple):
         return Chances(self.played[rounds], None if self.every is None else self.every[rounds])
 
 
-def logged_chances(log: xr.Dataset, rows: Rows) -> Chances:
+def logged_chances(log: xr.Dataset, rows: Rows, progress: bool) -> Chances:
     """From the log's `propensity`, from a replay of the policy that it records, or from both."""
     each = np.arange(len(rows))
     if "propensity" in log:
@@ -33,11 +33,11 @@ def logged_chances(log: xr.Dataset, rows: Rows) -> Chances:
         played = log["propensity"].values.astype(float)
         refuse(np.isnan(played), rows.time, "the propensity is missing")
         refuse((played <= 0) | (played > 1 + 1e-9), rows.time, "the propensity is not in (0, 1]")
-        every = _rebuilt(log, rows)
+        every = _rebuilt(log, rows, progress)
         # They differ if the agent took over someone else's rounds, or if the log was edited.
         same = every is not None and np.allclose(every[each, rows.action], played, 1e-3, 1e-6)
         return Chances(played, every if same else None)
-    if (every := _rebuilt(log, rows)) is None:
+    if (every := _rebuilt(log, rows, progress)) is None:
         raise ValueError(
             "the log has no propensity, and its policy cannot be replayed from its first round. "
             "Name the column of the played arm's probability with read_log(propensity=...), or "
@@ -54,7 +54,7 @@ def logged_chances(log: xr.Dataset, rows: Rows) -> Chances:
     return Chances(played, every)
 
 
-def _rebuilt(log: xr.Dataset, rows: Rows) -> Array | None:
+def _rebuilt(log: xr.Dataset, rows: Rows, progress: bool) -> Array | None:
     if "policy" not in log.attrs and not ("policies" in log.attrs and "policy" in log.coords):
         return None
     if isinstance(logged_policy(log), Oracle):
@@ -65,5 +65,5 @@ def _rebuilt(log: xr.Dataset, rows: Rows) -> Array | None:
     whole = np.array_equal(times, np.arange(len(times)) + 1) and (np.diff(rows.time) > 0).all()
     if not whole:
         return None
-    every = Agent.from_log(log, seed=0).past_probabilities().values
+    every = Agent.from_log(log, seed=0).past_probabilities(progress=progress).values
     return every if len(every) == len(rows) else every[rows.time - 1]

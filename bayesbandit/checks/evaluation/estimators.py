@@ -18,6 +18,7 @@ class Sample(NamedTuple):
     reward: Array
     chances: Chances
     predicted: Array  # (round, arm), from earlier rounds only
+    events: Array | None = None  # the rounds with an event, where events are rare
 
     def ratio(self, weights: Array) -> Array:
         """The importance weights of a target's (round, arm) `weights`."""
@@ -68,16 +69,24 @@ def adaptive(sample: Sample, weights: Array, shares: Array, prob: float) -> tupl
     se, carried = float(np.linalg.norm(shares * (scores - value))), shares * ratio
     if se == 0 or not carried.any():
         return normal_interval(value, se**2, prob), se
-    carried /= np.linalg.norm(carried)
-    squares, z = carried * carried, ndtri((1 + prob) / 2)
+    length, z = np.linalg.norm(carried), ndtri((1 + prob) / 2)
+    carried /= length
+    squares = carried * carried
     # Satterthwaite's 1 / Σ squares² is too cautious here, as a large score widens its own interval.
     half = stdtrit(min(np.abs(carried).sum() ** 2, 2 / (squares @ squares)), (1 + prob) / 2)
     # The first Edgeworth term. The scores' own skew would follow the estimate's error, so the
     # residuals' is used, which many more rounds determine.
     residual = residual[ratio != 0] - residual[ratio != 0].mean()
-    skew = (residual * residual) @ residual / len(residual) / max(residual.std() ** 3, 1e-300)
-    shift = np.clip(skew * (squares @ carried) * (2 * z * z + 1) / 6, -half / 2, half / 2)
-    return (value, value + se * (shift - half), value + se * (shift + half)), se
+    sd = max(residual.std(), 1e-100)
+    skew = (residual * residual) @ residual / len(residual) / sd**3
+    shift = skew * (squares @ carried) * (2 * z * z + 1) / 6
+    # Under strong skew, the heaviest rounds have usually just missed the long tail. So that side
+    # reaches as far as their weights and all residuals say that it could.
+    size, strong = min(abs(shift), half / 2), half / 5
+    could = se + (length * sd - se) * min(size / strong, 1)
+    near, far = se * (half - min(size, strong)), max(se * (half + size), could * half)
+    below, above = (near, far) if shift > 0 else (far, near)
+    return (value, value - below, value + above), se
 
 
 def inverse_propensity(sample: Sample, weights: Array, prob: float) -> Interval:

@@ -12,6 +12,7 @@ from bayesbandit.checks.evaluation.estimators import Sample
 from bayesbandit.checks.evaluation.overlap import overlap
 from bayesbandit.logs.schema import unpack
 from bayesbandit.online.prior import Prior, check_prior
+from bayesbandit.robust import rare_events
 from bayesbandit.validate import Array
 from bayesbandit.version import __version__
 
@@ -80,17 +81,18 @@ def evaluate(
     judged = slice(first, None)
 
     def weights(one: Any) -> Array:
-        found = targets.probabilities(one, rows, seed)
+        found = targets.probabilities(one, rows, seed, progress)
         return found if len(found) == 1 else found[judged]
 
     other = None if baseline is None else weights(rival)
-    chances, results = logged_chances(log, rows), []
+    chances, results = logged_chances(log, rows, progress), []
     with (
         runtime.serial_blas(),
         runtime.progress_bar(len(named), "evaluating", " targets", progress) as bar,
     ):
         predicted = models.predictions_from_the_past(rows, prior)[judged]
-        sample = Sample(rows.action[judged], rows.reward[judged], chances.take(judged), predicted)
+        action, reward = rows.action[judged], rows.reward[judged]
+        sample = Sample(action, reward, chances.take(judged), predicted, rare_events(reward))
         valuer = (
             models.closed_valuer(rows, prior, judged)
             if fit is None

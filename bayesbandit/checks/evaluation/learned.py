@@ -26,12 +26,12 @@ def training_rounds(target: object, rows: Rows) -> int:
     return seen if seen <= MOST_SEEN * len(rows) else len(rows) // 2
 
 
-def means(target: Learned, rows: Rows, seed: int) -> Array:
+def means(target: Learned, rows: Rows, seed: int, progress: bool) -> Array:
     """(round, arm): expected rewards, under a posterior that has seen only its training rounds."""
     count = training_rounds(target, rows)
     again = _seen(target, rows) > count
     if isinstance(target, xr.DataTree):
-        tree = _fit_again(target, rows.take(slice(count)), seed) if again else target
+        tree = _fit_again(target, rows.take(slice(count)), seed, progress) if again else target
         return fitted_means(tree, rows, average=True)[0]
     if isinstance(target, Greedy):
         prior = target.prior
@@ -58,10 +58,10 @@ def _seen(target: Learned, rows: Rows) -> int:
     return provenance.rounds_seen(rows, target.attrs.get("seen"))
 
 
-def _fit_again(tree: xr.DataTree, rows: Rows, seed: int) -> xr.DataTree:
+def _fit_again(tree: xr.DataTree, rows: Rows, seed: int, progress: bool) -> xr.DataTree:
     from bayesbandit.offline import fit, pilot, predict, problem
 
     first = predict.problem_of(tree)
     reference = replace(first.reference, change_at=None)  # The change may lie in the other half.
     again = problem.Problem(with_features(rows, first.log.features), reference)
-    return fit.run(pilot.Pilot(again), seed, None, tree["posterior"].sizes["chain"], True)
+    return fit.run(pilot.Pilot(again), seed, None, tree["posterior"].sizes["chain"], progress)

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayesbandit import validate
+from bayesbandit.grouping import chunks
 from bayesbandit.logs.schema import Rows, positions
 from bayesbandit.online.belief import roots
 from bayesbandit.online.posterior import solve
@@ -89,10 +90,10 @@ def fitted_means(tree: xr.DataTree, rows: Rows, average: bool) -> Array:
         )
     model = model.thinned(DRAWS)
     found = np.empty((1 if average else model.count, len(rows), len(arms)))
-    for first in range(0, len(rows), 10_000):
-        block = rows.y[first : first + 10_000]
+    for part in chunks(len(rows), 10_000):
+        block = rows.y[part]
         for at, arm in enumerate(arms):
             now = np.full(len(block), len(problem.log))
             means = model.mean(block[:, min(at, block.shape[1] - 1)], np.full(len(block), arm), now)
-            found[:, first : first + len(block), at] = means.mean(0) if average else means
+            found[:, part, at] = means.mean(0) if average else means
     return found

@@ -50,8 +50,7 @@ def overlap(sample: Sample, weights: Array, shares: Array) -> Overlap:
         unexplored, surely = max(1 - explored, known), max(1 - explored - noise, known)
         excess = explored - 1 - noise
 
-    usual = sample.reward == np.quantile(sample.reward, 0.5, method="lower")
-    events = _effective(carried * ~usual) if usual.mean() > 0.8 else np.inf
+    events = np.inf if sample.events is None else _effective(carried * sample.events)
     problem = ""
     if surely > MOST_UNEXPLORED:
         problem = f"the log hardly explored {unexplored:.0%} of what the target would play"

@@ -60,13 +60,13 @@ def resolve(target: Any, rows: Rows) -> Any:
     return Uniform() if target == "uniform" else Greedy()
 
 
-def probabilities(target: Any, rows: Rows, seed: int) -> Array:
+def probabilities(target: Any, rows: Rows, seed: int, progress: bool) -> Array:
     """(round, arm) for a resolved target. The first axis has length 1 if they never change."""
     offered = np.ones((1, len(rows.arms)), bool) if rows.available is None else rows.available
     if isinstance(target, Uniform):
         return offered / offered.sum(1, keepdims=True)
     if isinstance(target, learned.KINDS):
-        best = shares(np.where(offered, learned.means(target, rows, seed), -np.inf))
+        best = shares(np.where(offered, learned.means(target, rows, seed, progress), -np.inf))
         floor = offered * (
             target.rule(len(rows.arms), 1).floor if isinstance(target, Greedy) else 0
         )

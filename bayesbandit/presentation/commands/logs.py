@@ -9,6 +9,7 @@ import xarray as xr
 
 import bayesbandit as bb
 from bayesbandit import storage
+from bayesbandit.display import wrap
 from bayesbandit.logs import files
 from bayesbandit.presentation.cli import listed
 from bayesbandit.presentation.commands import output
@@ -44,7 +45,7 @@ def check(options: Namespace) -> Output:
     paths = {"report": out / "report.html", "results": out / "results.nc"}
     page = render(result, options.log.name, notes)
     output.write(out, {paths["report"]: page, paths["results"]: storage.encode(result)})
-    lines = [output.wrap(result.summary), "", f"Reference: {result.reference}", *notes]
+    lines = [wrap(result.summary), "", f"Reference: {result.reference}", *notes]
     if options.checkpoints and result.trusted_from:
         lines.append(f"Adequate from round {result.trusted_from:,} on")
     lines += [f"{name.capitalize()}: {path}" for name, path in paths.items()]
@@ -79,7 +80,7 @@ def evaluate(options: Namespace) -> Output:
             interval = f"{one['lower']:.4g} to {one['upper']:.4g}"
             row = f"{one['value']:>12.4g}{interval:>26}{one['ess']:>10,.0f}"
         lines.append(f"{name:<{width}}{row}")
-    lines += ["", output.wrap(f"Assumed: {result.assumptions}"), *notes]
+    lines += ["", wrap(f"Assumed: {result.assumptions}"), *notes]
     lines += [f"{name.capitalize()}: {path}" for name, path in paths.items()]
     record = {"targets": targets, **result.attrs, **counts} | {k: str(v) for k, v in paths.items()}
     return "\n".join(lines), record | (next(iter(targets.values())) if len(targets) == 1 else {})

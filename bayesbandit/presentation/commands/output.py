@@ -1,17 +1,11 @@
 """What the commands share in printing and writing."""
 
-import textwrap
 from pathlib import Path
 from typing import Any
 
 from bayesbandit.logs import files
 
 type Output = tuple[str, dict[str, Any]]
-
-
-def wrap(text: str) -> str:
-    """A paragraph, for a terminal."""
-    return textwrap.fill(text, 88, break_long_words=False, break_on_hyphens=False)
 
 
 def check_folder(out: Path) -> None:

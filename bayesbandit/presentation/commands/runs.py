@@ -9,6 +9,7 @@ import xarray as xr
 
 import bayesbandit as bb
 from bayesbandit import storage, validate
+from bayesbandit.display import wrap
 from bayesbandit.presentation.cli import POLICIES
 from bayesbandit.presentation.commands import output
 from bayesbandit.presentation.commands.output import Output
@@ -65,7 +66,7 @@ def demo(options: Namespace) -> Output:
         result = bb.compare(logs.sel(policy=name, replicate=0), prior, seed=options.seed)
         contents[options.out / f"{name.lower().replace(' ', '-')}.html"] = render(result, name)
         record[name] |= result.to_dict()
-        lines.append(f"\n{name}\n{textwrap.indent(output.wrap(result.summary), '  ')}")
+        lines.append(f"\n{name}\n{textwrap.indent(wrap(result.summary), '  ')}")
     output.write(options.out, contents)
     return "\n".join([*lines, f"\nReports and a plot: {options.out}"]), record
 
@@ -85,7 +86,7 @@ def reproduce(options: Namespace) -> Output:
         record[name] = json.loads(table.to_json(orient="records"))
     output.write(out, contents)
     skipped = tree.attrs["skipped"].splitlines()
-    lines += [*map(output.wrap, skipped), f"Figures and their Datasets: {out}"]
+    lines += [*map(wrap, skipped), f"Figures and their Datasets: {out}"]
     return "\n".join(lines), record | {"skipped": skipped, "out": str(out)}
 
 

@@ -65,7 +65,9 @@ def plot_forest(result: Comparison, most: int = 15) -> Figure:
     )
     ax.set_yticks(rows, [entry_label(*entry) for entry in table.entry.values])
     ax.set(ylim=(len(rows) - 0.4, -0.6), ylabel="Arm · feature")
-    ax.set_xlabel(f"Mean ± {z:.2f} SD, in reference SDs from the reference mean")
+    figure.supxlabel(
+        f"Mean ± {z:.2f} SD, in reference SDs from the reference mean", fontsize="medium"
+    )
     legend(figure, ax)
     return figure
 
@@ -104,7 +106,15 @@ def plot_history(result: Comparison) -> Figure:
     }
     for verdict, (marker, colour) in styles.items():
         if (here := history.verdict == verdict).any():
-            ax.plot(history.checkpoint[here], used[here], marker, ms=8, color=colour, label=verdict)
+            ax.plot(
+                history.checkpoint[here],
+                used[here],
+                marker,
+                ms=8,
+                color=colour,
+                label=verdict,
+                clip_on=False,
+            )
     ax.axhline(1, color=GUIDE, ls="--", lw=1, label="limit")
     ax.set(ylabel="Worst criterion, over its limit", ylim=(0, None))
     log_rounds(ax)
@@ -153,4 +163,5 @@ def worst_coefficients(result: Comparison, most: int | None) -> xr.Dataset:
 
 def entry_label(arm: Any, feature: Any, most: int = 28) -> str:
     """The name of one arm's coefficient."""
+    arm = arm if isinstance(arm, str) else f"arm {arm}"
     return f"{text(arm, min(most, 16))} · {text(feature, most)}"

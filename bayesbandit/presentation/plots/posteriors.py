@@ -31,7 +31,9 @@ def plot_densities(result: Comparison, most: int = 6) -> Figure:
     for ax, (_, _, closed, draws) in zip(axes, entries, strict=True):
         ends = np.r_[closed.ppf([0.001, 0.999]), np.quantile(draws, [0.001, 0.999])]
         grid = np.union1d(np.linspace(ends.min(), ends.max(), 200), np.linspace(ends[0], ends[1]))
-        ax.hist(draws, 35, ends[2:], density=True, color=REFERENCE, alpha=0.45, label="reference")
+        ax.hist(
+            draws, 35, range=ends[2:], density=True, color=REFERENCE, alpha=0.45, label="reference"
+        )
         ax.plot(grid, closed.pdf(grid), color=CLOSED, label="closed form")
         ax.set(yticks=[])
         ax.spines["left"].set_visible(False)
@@ -116,6 +118,7 @@ def _panels(result: Comparison, most: int) -> tuple[Figure, list[Any], list[Entr
     entries = list(_entries(result, most))
     figure, axes = panels(len(entries), height=3.2 if len(entries) <= 3 else 2.2)
     for ax, entry in zip(axes, entries, strict=True):
-        ax.set_title(entry_label(entry.arm, entry.feature, 14), fontsize="medium")
+        title = entry_label(entry.arm, entry.feature, 20)
+        ax.set_title(title if len(title) < 22 else title.replace(" · ", "\n", 1), fontsize="medium")
         ax.locator_params(nbins=3)
     return figure, axes, entries

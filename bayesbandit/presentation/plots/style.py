@@ -6,7 +6,7 @@ from itertools import cycle
 from typing import Any
 
 import matplotlib.figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, LogLocator
 
 CLOSED, REFERENCE, GUIDE, BAND = "#D55E00", "#0072B2", "#555555", "#E8E8E8"
 COLOURS = [REFERENCE, CLOSED, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
@@ -46,7 +46,9 @@ def text(label: Any, most: int = 28) -> str:
 def legend(figure: Figure, ax: Any) -> None:
     """The legend of `ax`, above the panels."""
     handles, labels = ax.get_legend_handles_labels()
-    room = int(figure.get_figwidth() * 12 // (max(map(len, labels), default=0) + 6))
+    letters = figure.get_figwidth() * 13  # that fit across it, with 6 for each handle
+    fits = sum(len(label) + 6 for label in labels) <= letters
+    room = len(labels) if fits else int(letters // (max(map(len, labels)) + 6))
     figure.legend(handles, labels, loc="outside upper center", ncols=max(room, 1), frameon=False)
 
 
@@ -61,6 +63,9 @@ def log_rounds(ax: Any) -> None:
     ax.set(xscale="log", xlabel="Rounds")
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     ax.xaxis.set_minor_formatter("")
+    low, high = ax.get_xlim()
+    if high < 20 * low:  # There might be only one power of ten to label.
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 5 * low else range(1, 10)))
 
 
 def some[T](items: Sequence[T], most: int) -> list[T]:

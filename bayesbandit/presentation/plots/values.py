@@ -47,9 +47,7 @@ def plot_values(result: xr.Dataset) -> Figure:
         quantity += f" less that of {text(result.baseline)}"
     ax.set_yticks(rows, [text(name) for name in result.target.values])
     shown = f" (the highest {MOST} of {count:,})" * (count > MOST)
-    ax.set(
-        ylim=(len(rows) - 0.5, -0.5),
-        xlabel=f"{quantity}, with {100 * result.prob:g}% intervals{shown}",
-    )
+    ax.set(ylim=(len(rows) - 0.5, -0.5))
+    figure.supxlabel(f"{quantity}, with {100 * result.prob:g}% intervals{shown}", fontsize="medium")
     legend(figure, ax)
     return figure

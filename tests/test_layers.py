@@ -1,0 +1,24 @@
+"""Imports point one way."""
+
+import ast
+from pathlib import Path
+
+LAYERS = ["world", "logs", "online", "offline", "checks", "studies", "presentation"]
+PACKAGE = Path(__file__).parents[1] / "bayesbandit"
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_no_layer_imports_a_later_one():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(LAYERS)
+    for at, layer in enumerate(LAYERS):
+        barred = [f"bayesbandit.{later}" for later in LAYERS[at + 1 :]]
+        barred += ["pymc", "pytensor", "arviz"] * (at < LAYERS.index("offline"))
+        for path in (PACKAGE / layer).rglob("*.py"):
+            assert not [name for name in imported(path) if name.startswith(tuple(barred))], path
