@@ -301,3 +301,12 @@ def test_a_comparison_round_trips(overconfident, tmp_path):
     assert repr(loaded) == repr(overconfident)
     xr.testing.assert_identical(loaded.rewards, overconfident.rewards)
     xr.testing.assert_identical(loaded.fit.posterior.eta, overconfident.fit.posterior.eta)
+
+
+def test_a_rare_category_is_named_wherever_its_rounds_fall():
+    log = regression_log(3000, lambda y, arm, rng: rng.random(3000) < 0.6)
+    rare = np.flatnonzero(log.action == 0)[[3, 400, 900]]
+    log["y"][:, 2] = np.isin(np.arange(3000), rare)
+    result = bb.compare(log, seed=0)
+    assert (result.verdict, result.cause) == ("inadequate", "rare_feature")
+    assert "'y2'" in result.reason

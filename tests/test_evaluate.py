@@ -300,7 +300,7 @@ def test_the_command(log, tmp_path, capsys):
         "--out",
         str(tmp_path),
     ]
-    assert main([*command, "--target", "a", "--baseline", "uniform", "--json"]) == 0
+    assert main([*command, "--target", "A", "--baseline", "uniform", "--json"]) == 0
     record = json.loads(capsys.readouterr().out)
     assert record["upper"] == pytest.approx(bb.evaluate(log, "a", baseline="uniform").upper.item())
     assert bb.load(record["results"]).value == record["value"]

@@ -211,3 +211,9 @@ def test_limits():
     wide = pd.DataFrame(np.zeros((2, 1500))).add_prefix("x").assign(arm="a", reward=0)
     with pytest.raises(ValueError, match="1,500 features are more than the limit"):
         bb.read_log(wide, features=["x*"])
+
+
+def test_a_wrong_name_lists_the_columns_and_not_the_title(tmp_path):
+    (path := tmp_path / "log.csv").write_text('Visits export\n\noffer;spend\n"a b";1\n')
+    with pytest.raises(ValueError, match="the columns are 'offer', 'spend'"):
+        bb.read_log(path)

@@ -1,10 +1,12 @@
 """Why the closed form differs from its reference, and what to do about it."""
 
 import numpy as np
+import xarray as xr
 
 from bayesbandit import validate
 from bayesbandit.checks import thresholds
 from bayesbandit.checks.diagnosis import Finding
+from bayesbandit.checks.discrepancy import severity
 from bayesbandit.logs.schema import Rows
 from bayesbandit.offline.reference import Reference
 from bayesbandit.online.posterior import solve
@@ -17,11 +19,12 @@ ADVICE = {
     "omitted_context_noise": "Use Prior(), which learns each arm's noise, or raise the noise SD.",
     "overstated_noise": "Use Prior(), which learns each arm's noise, or lower the noise SD.",
     "heavy_tails": "Cap the rewards, if their extremes are not what you are after.",
-    "uneven_noise": "Run separate bandits where the noise differs, or rescale the reward.",
+    "uneven_noise": "Run separate bandits for the groups whose rewards vary by different amounts.",
     "nonlinear_mean": "Add features that carry the bend, such as bins or products.",
     "no_intercept": "Add an intercept: a feature that is always 1.",
     "outlying_features": "Correct those rows, or clip the features before the bandit sees them.",
     "too_few_events": "Collect more rounds, or use fewer features or arms.",
+    "rare_feature": "Merge that category with another, or leave the feature out.",
     "drift": "Use only the rounds since the change, or give the agent a half_life.",
     "arms_differ": "Give each arm its own parameter, with Prior(shared=False).",
     "unused_sensor": "Give the closed form the sensor too, with Prior(sensor=...).",
@@ -64,6 +67,21 @@ def few_events(rows: Rows, blocks: int) -> Finding | None:
     return Finding("too_few_events", detail, {})
 
 
+def rare_feature(rows: Rows, blocks: int, coefficients: xr.Dataset) -> Finding | None:
+    """The worst coefficient is of an indicator that few of its arm's rounds have."""
+    gap = severity(coefficients).fillna(0).values
+    arm, feature = np.unravel_index(gap.argmax(), gap.shape)
+    if gap.max() < 1 or (rare := rare_events(rows.chosen[:, feature])) is None or not rare.any():
+        return None
+    if (count := (rare & ((rows.action == arm) | (blocks == 1))).sum()) >= thresholds.SPARE_ROWS:
+        return None
+    detail = (
+        f"the coefficient of {rows.features[feature].item()!r} rests on {count} of the rounds of "
+        f"arm {rows.arms[arm].item()!r}"
+    )
+    return Finding("rare_feature", detail, {})
+
+
 def from_reference(rows: Rows, reference: Reference, bend: float) -> list[Finding]:
     """What the reference has and the closed form lacks.
 
@@ -86,7 +104,7 @@ def from_reference(rows: Rows, reference: Reference, bend: float) -> list[Findin
             f"the noise SD varies with {validate.listing(reference.noise_by, 3)}"
         )
     elif family in ("bernoulli", "negative_binomial"):
-        found["uneven_noise"] = "the variance of such rewards follows their mean"
+        found["uneven_noise"] = "such rewards vary more for some expected values than for others"
     return [Finding(cause, str(detail), {}) for cause, detail in found.items() if detail]
 
 

@@ -65,7 +65,7 @@ def compare(
     Comparison
     """
     rows, prior, prob = unpack(log), check_prior(prior), validate.number("prob", prob, high=1)
-    sampling = validate.seed(seed), draws, chains, progress
+    sampling = validate.seed(seed), draws, chains, progress and checkpoints is False
 
     def at(rounds: int) -> Comparison:
         with runtime.serial_blas():
@@ -101,6 +101,10 @@ def _compare(
     # A wild row would swamp the summaries with a prediction that no one would believe.
     wild = Terms(rows).outlying(rows.chosen[rounds])
     rounds = rounds if wild.all() else rounds[~wild]
+    if fitted.eta is None:  # Without a row of its own, a rare category would go unchecked.
+        missed = np.flatnonzero(np.ptp(rows.chosen[rounds], axis=0) == 0)
+        differs = rows.chosen[:, missed] != rows.chosen[rounds[0], missed]
+        rounds = np.union1d(rounds, differs.argmax(0)[differs.any(0)])
     points, means = rows.take(rounds), fitted.means(rounds)
     if fitted.eta is None:
         eta, known, bend = _linear_part(points, means)
@@ -133,7 +137,8 @@ def _linear_part(points: Rows, means: Array) -> tuple[Array, Array, float]:
     for arm in range(arms):
         shown = slice(None) if points.available is None else points.available[:, arm]
         y, values = points.y[shown, min(arm, points.y.shape[1] - 1)], means[:, shown, arm]
-        scale = np.linalg.norm(y, axis=0).clip(1e-300)
+        scale = np.linalg.norm(y, axis=0)
+        scale[scale == 0] = 1
         inverse = np.linalg.pinv(y / scale, rtol=1e-9)
         known[arm] = np.isclose(np.einsum("ft,tf->f", inverse, y / scale), 1, rtol=0, atol=1e-6)
         eta[:, arm] = values @ inverse.T / scale

@@ -7,6 +7,7 @@ import xarray as xr
 from arviz_stats.base import array_stats
 from scipy import special, stats
 
+from bayesbandit.checks import thresholds
 from bayesbandit.logs.schema import Rows
 from bayesbandit.online import probabilities
 from bayesbandit.online.belief import Belief, roots
@@ -41,6 +42,12 @@ def coefficient_table(
     ]
     table["kl"], table["pareto_k"] = (("arm", values) for values in np.transpose(joint))
     return table
+
+
+def severity(table: xr.Dataset) -> xr.DataArray:
+    """How far each entry is from agreement, where 1 is a worst-case limit."""
+    ratio = np.log(table.sd_ratio) / np.log(thresholds.WORST_RATIO)
+    return ((table["shift"] / thresholds.WORST_SHIFT) ** 2 + ratio**2) ** 0.5
 
 
 def reward_table(closed: ClosedForm, means: Array, rows: Rows, prob: float) -> xr.Dataset:
@@ -120,6 +127,6 @@ def _joint(mean: Array, root: Array, dof: float, draws: Array) -> tuple[float, f
     proposals = np.random.default_rng(0).standard_normal((4000, z.shape[1]))
     target: Any = stats.multivariate_normal(z.mean(0), np.cov(z.T), allow_singular=True)
     log_ratio = target.logpdf(proposals) + (proposals**2).sum(1) / 2
-    return max(float(kl), 0.0), float(
-        array_stats.psislw(-log_ratio)[1]
-    )  # psislw negates its input.
+    with np.errstate(over="ignore"):  # in smoothed weights that are not used
+        pareto_k = array_stats.psislw(-log_ratio)[1]  # psislw negates its input.
+    return max(float(kl), 0.0), float(pareto_k)

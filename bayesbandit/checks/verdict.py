@@ -39,7 +39,7 @@ def judge(
 
     broken = criteria.criterion[criteria.status == "broken"].values.tolist()
     itself = fitted.reference is not None and fitted.reference.family == "conjugate"
-    found = _causes(rows, prior, fitted, bend) if broken else []
+    found = _causes(rows, prior, fitted, bend, coefficients) if broken else []
     if fitted.misfit and not any(finding.cause in _SELF_EVIDENT for finding in found):
         reason = (
             f"The reference ({fitted.description}) does not fit the log: {fitted.misfit.detail}."
@@ -78,13 +78,17 @@ def judge(
     return result("adequate", reason, "Nothing needs to change.")
 
 
-def _causes(rows: Rows, prior: Prior, fitted: Fitted, bend: float) -> list[Finding]:
+def _causes(
+    rows: Rows, prior: Prior, fitted: Fitted, bend: float, coefficients: xr.Dataset
+) -> list[Finding]:
     blocks = prior.blocks(len(rows.arms), rows.shared)
     found = list(fitted.findings)
     if scarce := causes.few_events(rows, blocks):
         found.insert(0, scarce)
     if noise := causes.fixed_noise(rows, prior):
         found.append(noise)
+    if not found and (rare := causes.rare_feature(rows, blocks, coefficients)):
+        found.append(rare)
     if fitted.reference and not found:
         found = causes.from_reference(rows, fitted.reference, bend)
     pulls = np.bincount(rows.action, minlength=len(rows.arms))

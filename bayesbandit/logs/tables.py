@@ -208,6 +208,6 @@ def _header(lines: list[str], wanted: set[str]) -> tuple[int, str, list[str]]:
     # A title can hold the same words, but then its fields do not match the next line's.
     ranked = max(
         map(split, likely or filled[:10]),
-        key=lambda o: (wanted <= set(map(key, o[2])), len(o[2]) == len(o[3]) > 1),
+        key=lambda o: (wanted <= set(map(key, o[2])), len(o[2]) == len(o[3]) > 1, o[1] != " "),
     )
     return ranked[:3]

@@ -92,7 +92,13 @@ def _parser() -> argparse.ArgumentParser:
     _add_log(evaluate, "evaluate")
     add = evaluate.add_argument_group("the evaluation").add_argument
     add("--propensity", default="propensity", metavar="COL", help="default: propensity")
-    add("--target", metavar="A,B", help="arms, uniform or greedy; default: each arm, and uniform")
+    add(
+        "--target",
+        action="append",
+        default=[],
+        metavar="A,B",
+        help="arms, uniform or greedy; may be repeated; default: each arm, and uniform",
+    )
     add("--baseline", metavar="A", help="give each target's difference from this one")
     add("--prob", type=float, default=0.9, help="the intervals' mass; default: 0.9")
 

@@ -11,6 +11,7 @@ import bayesbandit as bb
 from bayesbandit import storage
 from bayesbandit.display import wrap
 from bayesbandit.logs import files
+from bayesbandit.logs.tables import key
 from bayesbandit.presentation.cli import listed
 from bayesbandit.presentation.commands import output
 from bayesbandit.presentation.commands.output import Output
@@ -55,13 +56,23 @@ def check(options: Namespace) -> Output:
 def evaluate(options: Namespace) -> Output:
     """Read a log, estimate the targets' values, and write the forest plot and the results."""
     out, log = _folder(options), _read(options, options.propensity)
-    arms = {str(arm): arm for arm in log["arm"].values.tolist()}
-    names = [options.target] if options.target in arms else listed(options.target or "")
+    labels = log["arm"].values.tolist()
+    arms = {key(arm): arm for arm in labels} | {str(arm): arm for arm in labels}
+
+    def find(name: str) -> Any:
+        return arms.get(name, arms.get(key(name), key(name)))
+
+    # An arm's own label may hold a comma.
+    names = [
+        name
+        for given in options.target
+        for name in ([given] if key(given) in arms else listed(given))
+    ]
     result = bb.evaluate(
         log,
-        {name: arms.get(name, name) for name in names} or None,
+        {name: find(name) for name in names} or None,
         options.prob,
-        baseline=arms.get(options.baseline, options.baseline),
+        baseline=options.baseline and find(options.baseline),
     )
     paths = {"plot": out / "values.png", "results": out / "values.nc"}
     picture = bb.plot_values(result)._repr_png_()

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 from bayesbandit import validate
 from bayesbandit.checks import thresholds
 from bayesbandit.checks.comparison import Comparison
+from bayesbandit.checks.discrepancy import severity
 from bayesbandit.presentation.plots.style import (
     BAND,
     CLOSED,
@@ -153,10 +154,7 @@ def worst_coefficients(result: Comparison, most: int | None) -> xr.Dataset:
     if not isinstance(result, Comparison):
         raise TypeError(f"expected the result of compare, not {type(result).__name__}")
     table = result.coefficients.stack(entry=("arm", "feature"))
-    gap = np.hypot(
-        table["shift"] / thresholds.WORST_SHIFT,
-        np.log(table.sd_ratio) / np.log(thresholds.WORST_RATIO),
-    ).values
+    gap = severity(table).values
     order = np.flatnonzero(np.isfinite(gap))[np.argsort(-gap[np.isfinite(gap)])]
     return table.isel(entry=order if most is None else order[: validate.whole("most", most)])
 
