@@ -78,7 +78,8 @@ def test_files_of_either_kind_give_the_same_table(eeg, tmp_path):
     (tmp_path / "a.arff").write_bytes(as_arff(eeg).replace(b"\n", b"\r\n"))
     eeg.to_csv(tmp_path / "b.csv", sep=";", decimal=",")
     eeg.rename(columns={"Class": "eyeDetection"}).to_csv(tmp_path / "c.csv.gz", index=False)
-    for name in ("a.arff", "b.csv", "c.csv.gz"):
+    (tmp_path / "d.csv").write_text("EEG" + "," * 14 + "\n" + eeg.to_csv(index=False))
+    for name in ("a.arff", "b.csv", "c.csv.gz", "d.csv"):
         check_table(bb.load_table("eeg", tmp_path / name), eeg)
 
 

@@ -121,10 +121,20 @@ def test_many_level_arms_share_equally():
     np.testing.assert_allclose(found, 1 / 300, atol=1e-6)
 
 
-def test_correlated_scores_match_the_two_arm_formula():
-    mean, loadings = np.array([0.3, 0.0]), np.array([[1.0, 0.5, 0], [0.8, -0.2, 0.1]])
-    exact = stats.t.cdf(0.3 / np.linalg.norm(loadings[0] - loadings[1]), 4)
-    assert correlated(mean, loadings, 4.0)[0] == pytest.approx(exact, abs=0.004)
+@given(st.integers(0, 999), st.integers(2, 7), st.integers(1, 5), st.sampled_from([4.0, np.inf]))
+def test_correlated_scores_match_plain_monte_carlo(seed, arms, size, dof):
+    rng, count = np.random.default_rng(seed), 200_000
+    mean, loadings = rng.normal(size=arms) * rng.choice([0.3, 8]), rng.normal(size=(arms, size))
+    z = stats.multivariate_t(np.zeros(size), df=dof).rvs(count, rng).reshape(count, size)
+    expected = np.bincount((mean + z @ loadings.T).argmax(1), minlength=arms) / count
+    found = correlated(mean[None], loadings[None], np.array([dof]))[0]
+    np.testing.assert_allclose(found, expected, atol=4.5 * np.sqrt(0.25 / count) + 0.002)
+
+
+def test_equal_correlated_arms_share_and_unavailable_ones_get_nothing():
+    mean, loadings = np.array([[0.0, 0, 0, -np.inf]]), np.array([[[1.0], [1], [-1], [0]]])
+    found = correlated(mean, loadings, np.array([5.0]))
+    np.testing.assert_allclose(found, [[0.25, 0.25, 0.5, 0]], atol=1e-3)
 
 
 def test_bad_settings():

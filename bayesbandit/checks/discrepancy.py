@@ -60,8 +60,7 @@ def reward_table(closed: ClosedForm, means: Array, rows: Rows, prob: float) -> x
 
     mean = np.where(available, mean, -np.inf)
     if closed.shared:
-        pairs = zip(mean, loadings, strict=True)
-        chosen = np.array([probabilities.correlated(*pair, closed.dof[0]) for pair in pairs])
+        chosen = probabilities.correlated(mean, loadings, np.full(len(rows), closed.dof[0]))
     else:
         chosen = probabilities.independent(mean, scale, np.tile(closed.dof, (len(rows), 1)))
     wins, error = _mean_and_error(probabilities.shares(np.where(available, means, -np.inf)))

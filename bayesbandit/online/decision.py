@@ -33,7 +33,6 @@ def chances(laws: Array, floor: float) -> Array:
     if loadings.shape[-1] == 1:
         found = probabilities.independent(mean, loadings[..., 0].copy(), dof)
     else:
-        rows = zip(mean, loadings, dof[:, 0], strict=True)
-        found = np.array([probabilities.correlated(*row) for row in rows])
+        found = probabilities.correlated(mean, loadings, dof[:, 0])
     available = mean > -np.inf
     return floor * available + (1 - floor * available.sum(1, keepdims=True)).clip(0) * found

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 from numpy.polynomial import legendre
+from scipy import special
 
 from bayesbandit.compiled import kernel
 from bayesbandit.validate import Array
@@ -88,20 +89,61 @@ def _one_row(means: Array, scales: Array, dofs: Array, out: Array) -> None:
         out[j] /= total
 
 
-def correlated(mean: Array, loadings: Array, dof: float) -> Array:
-    """For the multivariate t scores mean + loadings z, by quasi-Monte Carlo.
+def correlated(mean: Array, loadings: Array, dof: Array) -> Array:
+    """For the multivariate t scores mean + loadings z: (row, arm), (row, arm, any) and (row,).
 
-    `mean` is (arm,) and `loadings` is (arm, any).
+    Arms that beat the leader less than once in 100,000 draws get 0. With one rival left the answer
+    is exact, and with more it is by quasi-Monte Carlo.
     """
+    each, leader = np.arange(len(mean)), mean.argmax(1)
+    gap = mean - mean[each, leader, None]
+    spread = np.linalg.norm(loadings - loadings[each, leader, None], axis=-1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        found = special.stdtr(dof[:, None], np.where(gap == 0, 0, gap / spread))
+    found[found < 1e-5] = 0
+    rivals = found > 0  # The leader is its own.
+    found[each, leader] += 1 - found.sum(1)
+    for row in np.flatnonzero(rivals.sum(1) > 2):
+        at = row, rivals[row]
+        found[at] = _by_points(gap[at], loadings[at], dof[row])
+    return found
+
+
+def _by_points(mean: Array, loadings: Array, dof: float) -> Array:
     # Equal arms are scored once, because rounding would otherwise break their tie.
-    distinct, which, copies = np.unique(
-        np.column_stack([mean, loadings]), axis=0, return_inverse=True, return_counts=True
-    )
-    root = np.linalg.qr(distinct[:, 1:].T, mode="r")
-    wins = np.zeros(len(distinct))
-    for z in np.split(_student_points(len(root), dof), 4):
-        wins += shares(distinct[:, 0] + z @ root).sum(0)
-    return (wins / copies)[which] / SOBOL_POINTS
+    scores = np.column_stack([mean, loadings])
+    first = (scores[:, None] == scores).all(-1).argmax(1)
+    distinct = np.flatnonzero(first == np.arange(len(first)))
+    if len(distinct) == 1:
+        return np.full(len(mean), 1 / len(mean))
+    root = np.linalg.qr(loadings[distinct].T, mode="r")
+    # Within 1% of each other, degrees of freedom give the same answer, and can share their points.
+    points = _student_points(len(root), float(np.exp(np.round(np.log(dof), 2))))
+    wins = np.zeros(len(mean))
+    wins[distinct] = _wins(mean[distinct], np.ascontiguousarray(root.T), points)
+    return wins[first] / np.bincount(first)[first] / SOBOL_POINTS
+
+
+@kernel
+def _wins(mean: Array, loadings: Array, points: Array) -> Array:
+    """How many of the `points` (dimension, point) each arm's score is the highest at."""
+    size, block = len(points), 256
+    wins, score, top = np.zeros(len(mean)), np.empty(block), np.empty(block)
+    winner = np.zeros(block, np.int64)
+    for first in range(0, points.shape[1], block):
+        for arm in range(len(mean)):
+            for i in range(block):
+                score[i] = mean[arm]
+            for j in range(min(arm + 1, size)):  # The loadings are triangular.
+                weight, z = loadings[arm, j], points[j, first : first + block]
+                for i in range(block):
+                    score[i] += weight * z[i]
+            for i in range(block):
+                ahead = (arm == 0) | (score[i] > top[i])
+                top[i], winner[i] = score[i] if ahead else top[i], arm if ahead else winner[i]
+        for i in range(block):
+            wins[winner[i]] += 1
+    return wins
 
 
 def shares(scores: Array) -> Array:
@@ -110,22 +152,20 @@ def shares(scores: Array) -> Array:
     return highest / highest.sum(-1, keepdims=True)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=8)
 def _student_points(size: int, dof: float) -> Array:
     normal, other = _normal_points(size)
     if dof == np.inf:
         return normal
-    from scipy import special
-
     grid = np.linspace(-5, 5, 101)  # The χ² quantile is slow, and smooth in the normal score.
     inflation = np.sqrt(dof / special.chdtri(dof, special.ndtr(grid)))
-    return normal * np.interp(other, grid, inflation)[:, None]
+    return normal * np.interp(other, grid, inflation)
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=16)
 def _normal_points(size: int) -> tuple[Array, Array]:
-    from scipy import special, stats
+    from scipy import stats
 
     uniform = stats.qmc.Sobol(size + 1, rng=0).random(SOBOL_POINTS) + 2.0**-31
     normal = special.ndtri(uniform)
-    return normal[:, :-1], normal[:, -1]
+    return np.ascontiguousarray(normal[:, :-1].T), normal[:, -1]

@@ -3,7 +3,6 @@
 import http.client
 import io
 import warnings
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +37,7 @@ def load_table(name: str, path: PathLike | None = None) -> tuple[pd.DataFrame, A
     Classes are numbered from 0, however the source codes them.
     """
     source = SOURCES[validate.one_of("name", name, SOURCES)]
-    table = open_table(_fetch(name, source), [], None) if path is None else _open(path)
+    table = open_table(_fetch(name, source), [], None) if path is None else _open(path, source)
     keys = [key(column) for column in table.names]
     classes = [at for at, found in enumerate(keys) if found in map(key, source.classes)]
     picked = [
@@ -66,14 +65,15 @@ def load_table(name: str, path: PathLike | None = None) -> tuple[pd.DataFrame, A
     return pd.DataFrame(values), labels
 
 
-def _open(source: PathLike) -> Table:
-    path = existing_file(source)
+def _open(given: PathLike, source: Source) -> Table:
+    path = existing_file(given)
     if ".arff" not in path.name.lower():
-        return open_table(path, [], None)
+        tables = {key(name): open_table(path, [name], None) for name in source.classes}
+        return max(tables.items(), key=lambda item: item[0] in map(key, item[1].names))[1]
     try:
         frame = pd.DataFrame(arff.loadarff(io.StringIO(bytes(utf8(path)).decode(), None))[0])
     except (arff.ArffError, StopIteration, ValueError, IndexError, NotImplementedError) as error:
-        raise ValueError(f"{Path(path).name} cannot be read as ARFF: {error}") from None
+        raise ValueError(f"{path.name} cannot be read as ARFF: {error}") from None
     nominal = {name: frame[name].str.decode("ascii") for name in frame.select_dtypes(object)}
     return open_table(frame.assign(**nominal), [], None)
 
