@@ -16,6 +16,7 @@ class Shown:
 
     def __repr__(self) -> str:
         lines, table = self._overview()
+        table = table.rename(index=lambda label: str(label)[:40])
         return "\n".join([*map(wrap, lines), "", table.to_string(**_STYLE)])
 
     def _repr_html_(self) -> str:

@@ -307,3 +307,14 @@ assert agent.posterior().pulls.sum() == 2
 assert not {{"pymc", "pytensor", "arviz", "matplotlib"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_retired_arms_do_not_count_against_the_floor_on_loading(tmp_path):
+    agent = bb.Agent(["a", "b"], 0, bb.Thompson(floor=0.4), seed=0)
+    agent.update(agent.choose({}).id, 1.0)
+    agent.retire_arm("a")
+    agent.add_arm("c")
+    bb.save(agent, tmp_path / "agent.nc")
+    loaded = bb.load(tmp_path / "agent.nc")
+    assert (loaded.arms, loaded.policy.floor) == (["b", "c"], 0.4)
+    assert loaded.probabilities({}).min() >= 0.4

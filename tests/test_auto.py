@@ -137,3 +137,9 @@ def test_other_words_are_refused():
         bb.Thompson(explore="Auto ")
     with pytest.raises(ValueError, match="explore must be a finite number"):
         bb.UCB(explore="auto")
+
+
+def test_compare_gives_the_reference_what_the_prior_learns():
+    log = play(bb.World.random(5, 3, 20, seed=0), 2000, AUTO)
+    assert bb.compare(log, AUTO.prior, seed=0).verdict == "adequate"
+    assert bb.compare(log, AUTO.prior, seed=0, reference=bb.Reference()).cause == "prior"

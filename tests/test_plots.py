@@ -34,7 +34,8 @@ def drawn(figure):
     figure.draw_without_rendering()
     box, (width, height) = figure.get_tightbbox(), figure.get_size_inches()
     assert min(box.x0, box.y0, width - box.x1, height - box.y1) > -0.05
-    assert all(min(ax.get_position().size * (width, height)) > 0.9 for ax in figure.axes)
+    panels = [ax for ax in figure.axes if ax.get_label() != "<colorbar>"]
+    assert all(min(ax.get_position().size * (width, height)) > 0.9 for ax in panels)
     return figure
 
 
@@ -52,7 +53,9 @@ def test_the_decision_rate_is_the_mean_of_each_window(run):
 
 
 def test_allocation_adds_up_the_log(run):
-    assert len(drawn(bb.plot_allocation(run)).legends[0].texts) == 7
+    heat = drawn(bb.plot_allocation(run)).axes[0].collections[0].get_array()
+    assert len(heat) == 34
+    np.testing.assert_allclose(heat.sum(0), 1)
     log = regression_log(1000, lambda y, arm, rng: arm, arms=3)
     for arm, layer in enumerate(drawn(bb.plot_allocation(log)).axes[0].collections):
         x, y = layer.get_paths()[0].vertices.T

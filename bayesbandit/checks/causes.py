@@ -113,7 +113,7 @@ def last_resort(rows: Rows, prior: Prior, reference: Reference | None, pulls: Ar
     if reference and isinstance(reference.sensor, Sensor) and repr(prior) == "Prior()":
         detail = "the reference uses what the sensor says about η, and the closed form does not"
         return Finding("unused_sensor", detail, {})
-    if isinstance(prior, FixedPrior) or prior.sensor:
+    if isinstance(prior, FixedPrior) or prior.sensor or prior.learn:
         return Finding("prior", "the prior still outweighs the data", {})
     if (short := pulls < len(rows.features) + thresholds.SPARE_ROWS).any():
         arms = validate.listing(rows.arms[short], 3)

@@ -47,7 +47,7 @@ def fit_reference(
         if sensor is not None:
             raise ValueError("a model of your own is used as it is, so it takes no sensor")
         return _own(rows, reference, *sampling)
-    base = Reference(prior=Prior(shared=prior.shared))
+    base = Reference(prior=Prior(shared=prior.shared, learn=prior.learn))
     if reference is None:
         return _automatic(rows, base, sensor or prior.sensor, *sampling)
     if isinstance(reference, str):

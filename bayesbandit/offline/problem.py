@@ -70,7 +70,8 @@ class Problem:
     def closed(self) -> Solution:
         """The closed form whose prior and scales this model borrows."""
         prior = Prior(shared=self.blocks == 1) if self.sensing else self.prior
-        return solve(self.rows, prior)
+        # What is learned on the reward's scale says nothing about a link's.
+        return solve(self.rows, prior if self.family.additive else replace(prior, learn=None))
 
     @cached_property
     def unit(self) -> float:

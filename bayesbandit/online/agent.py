@@ -20,7 +20,7 @@ from bayesbandit.online.decision import Decision, chances
 from bayesbandit.online.journal import DECISIONS, REWARDS, Fading, Journal
 from bayesbandit.online.learner import Learner, new_learner, with_another_block
 from bayesbandit.online.observations import Reader, read_rewards
-from bayesbandit.online.policies import Oracle, Policy, Thompson, check_policy
+from bayesbandit.online.policies import Oracle, Policy, Thompson, Uniform, check_policy
 from bayesbandit.online.posterior import describe, solve
 from bayesbandit.online.scoring import DRAW, generator
 from bayesbandit.records import to_json, to_record
@@ -81,9 +81,7 @@ class Agent(Shown):
         names = [INTERCEPT] * bool(intercept) + [n for one in self._inputs for n in one.features]
         self._features = [str(name) for name in validate.labels("features", names)]
         validate.problem_size(len(self._arms), len(self._features))
-        self._policy = Thompson() if policy is None else check_policy(policy)
-        if isinstance(self._policy, Oracle):
-            raise ValueError("the oracle needs the true parameters, so it cannot run live")
+        self._policy = Thompson() if policy is None else _live(policy)
         self._half_life = (
             None if half_life is None else validate.number("half_life", half_life, 1, closed=True)
         )
@@ -122,7 +120,10 @@ class Agent(Shown):
             policy = replace(policy, prior=replace(policy.prior, shared=True))
         half_life = log.attrs.get("half_life") if half_life is None else half_life
         common = "arm" not in log.y.dims
-        agent = cls(rows.arms, inputs, policy, intercept, seed, common=common, half_life=half_life)
+        # Its floor may not fit all the arms that there have ever been, so the policy comes later.
+        plain = Uniform(policy.prior)
+        agent = cls(rows.arms, inputs, plain, intercept, seed, common=common, half_life=half_life)
+        agent._policy = _live(policy)
         retired = json.loads(log.attrs.get("retired", "[]"))
         agent._active[:] = [arm not in retired for arm in agent._arms]
         stop, rewards = past.tally
@@ -349,3 +350,9 @@ class Agent(Shown):
             parameters="shared" if self._shared else "per arm",
             version=__version__,
         )
+
+
+def _live(policy: Any) -> Policy:
+    if isinstance(check_policy(policy), Oracle):
+        raise ValueError("the oracle needs the true parameters, so it cannot run live")
+    return policy

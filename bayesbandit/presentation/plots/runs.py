@@ -26,6 +26,7 @@ from bayesbandit.presentation.plots.style import (
 )  # fmt: skip
 
 POINTS = 300  # along a curve
+MOST_ARMS = 40
 
 
 def plot_regret(run: xr.Dataset) -> Figure:
@@ -74,35 +75,42 @@ def plot_coverage(run: xr.Dataset) -> Figure:
 def plot_allocation(run: xr.Dataset) -> Figure:
     """Each arm's share of the rounds over time, in a log, or in a run with a panel per policy.
 
-    Past seven arms, the six most played are shown, and the rest together.
+    Past seven arms it is a heat map, with a row for each of the 40 most played.
     """
     action = by_policy(run, "action")
     arms = np.asarray(run["arm"].values if "arm" in run.coords else np.unique(action))
     played = positions(action.values.ravel(), arms).reshape(action.shape)
+    stacked = len(arms) <= len(COLOURS)
     order = np.argsort(-np.bincount(played.ravel(), minlength=len(arms)), kind="stable")
-    shown = np.arange(len(arms)) if len(arms) <= len(COLOURS) else order[: len(COLOURS) - 1]
-    rest = [f"{len(arms) - len(shown):,} others"] * (len(shown) < len(arms))
-    edges = np.array(some(range(played.shape[-1] + 1), 1 + min(50, max(played[0].size // 50, 1))))
-    figure, axes = panels(len(action), height=3.6 if len(action) <= 3 else 2.4, share=True)
-    for ax, name, own in zip(axes, action.policy.values, played, strict=True):
-        counts = [np.add.reduceat((own == arm).mean(0), edges[:-1]) for arm in shown]
-        shares = np.array(counts + [np.diff(edges) - sum(counts)] * len(rest)) / np.diff(edges)
-        labels = [text(arms[arm], 20) for arm in shown] + rest
-        colours = COLOURS[: len(shown)] + ["#BBBBBB"] * len(rest)
-        ax.stackplot(
-            edges,
-            np.c_[shares, shares[:, -1]],
-            labels=labels,
-            colors=colours,
-            step="post",
-            ec="white",
-            lw=0.3,
-        )
-        ax.set(title=text(name) if len(action) > 1 else "", xlim=(0, edges[-1]), ylim=(0, 1))
-        ax.yaxis.set_major_formatter("{x:.0%}")
+    shown = np.arange(len(arms)) if stacked else order[:MOST_ARMS]
+    labels = [text(arms[arm], 20) for arm in shown]
+    windows = np.clip(played[0].size // max(50, 10 * len(shown)), 1, 50)
+    edges = np.array(some(range(played.shape[-1] + 1), windows + 1))
+    counts = [
+        [np.add.reduceat((own == arm).mean(0), edges[:-1]) for arm in shown] for own in played
+    ]
+    shares = np.array(counts) / np.diff(edges)
+
+    height = (3.6 if len(action) <= 3 else 2.4) if stacked else 1.2 + 0.15 * len(shown)
+    figure, axes = panels(len(action), height=height, share=True)
+    for ax, name, own in zip(axes, action.policy.values, shares, strict=True):
+        if stacked:
+            look = {"colors": COLOURS, "step": "post", "ec": "white", "lw": 0.3}
+            ax.stackplot(edges, np.c_[own, own[:, -1]], labels=labels, **look)
+            ax.set(xlim=(0, edges[-1]), ylim=(0, 1))
+            ax.yaxis.set_major_formatter("{x:.0%}")
+        else:
+            rows = np.arange(len(shown) + 1) - 0.5
+            mesh = ax.pcolormesh(edges, rows, own, cmap="Blues", vmin=0, vmax=shares.max())
+            ax.set_yticks(range(len(shown)), labels, fontsize="small")
+            ax.set_ylim(rows[-1], rows[0])
+        ax.set_title(text(name, 18) if len(action) > 1 else "", fontsize="medium")
         rounds(ax)
-    figure.supylabel("Share of rounds", fontsize="medium")
-    legend(figure, axes[0])
+    if stacked:
+        figure.supylabel("Share of rounds", fontsize="medium")
+        legend(figure, axes[0])
+    else:
+        figure.colorbar(mesh, ax=axes, label="Share of rounds", format="{x:.0%}", aspect=40)
     return figure
 
 

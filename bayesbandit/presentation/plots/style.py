@@ -46,10 +46,13 @@ def text(label: Any, most: int = 28) -> str:
 def legend(figure: Figure, ax: Any) -> None:
     """The legend of `ax`, above the panels."""
     handles, labels = ax.get_legend_handles_labels()
-    letters = figure.get_figwidth() * 13  # that fit across it, with 6 for each handle
-    fits = sum(len(label) + 6 for label in labels) <= letters
-    room = len(labels) if fits else int(letters // (max(map(len, labels)) + 6))
-    figure.legend(handles, labels, loc="outside upper center", ncols=max(room, 1), frameon=False)
+    for columns in range(min(len(labels), 8), 0, -1):
+        drawn = figure.legend(
+            handles, labels, loc="outside upper center", ncols=columns, frameon=False
+        )
+        if columns == 1 or drawn.get_window_extent().width < figure.bbox.width:
+            return
+        drawn.remove()
 
 
 def rounds(ax: Any) -> None:
