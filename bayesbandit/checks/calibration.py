@@ -80,8 +80,7 @@ def calibrate(
     reference = Reference("conjugate", prior=model) if isinstance(model, Prior) else model
     if not isinstance(reference, Reference) or not isinstance(reference.prior, FixedPrior):
         raise ValueError("calibration draws from the prior, so it needs a Prior.fixed")
-    scaled = reference.noise_by or reference.bends or reference.trim or reference.change_at
-    if scaled or not isinstance(reference.sensor, Sensor | None):
+    if reference.extended or reference.trim or not isinstance(reference.sensor, Sensor | None):
         raise ValueError("extra terms and learned sensors depend on the log, so cannot be drawn")
     if reference.sensor and obs_dim is not None:
         raise ValueError("give obs_dim or a sensor, not both")

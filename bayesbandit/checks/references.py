@@ -93,8 +93,8 @@ def _with_sensor(selected: Problem, sensor: AnySensor) -> Reference | None:
     if _nonlinear_sensor(sensor):  # Such contexts bend the mean and the noise by themselves.
         family = "normal" if selected.family.additive else chosen.family
         chosen = replace(chosen, family=family, noise_by=(), baseline=False, curved=(), bumps=0)
-    extended = chosen.noise_by or chosen.bends or chosen.change_at
-    return None if extended or chosen.family not in WITH_SENSOR else replace(chosen, sensor=sensor)
+    suited = chosen.family in WITH_SENSOR and not chosen.extended
+    return replace(chosen, sensor=sensor) if suited else None
 
 
 def _nonlinear_sensor(sensor: AnySensor | None) -> bool:

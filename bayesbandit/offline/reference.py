@@ -91,10 +91,9 @@ class Reference:
         )
         if self.noise_by and self.family not in ADDITIVE:
             raise ValueError(f"noise_by needs one of the families {validate.listing(ADDITIVE)}")
-        extended = self.noise_by or self.bends or self.change_at
-        if self.family == "conjugate" and (extended or self.pooling == "partial"):
+        if self.family == "conjugate" and (self.extended or self.pooling == "partial"):
             raise ValueError("the conjugate model has no extra terms and no partial pooling")
-        if self.sensor and (extended or self.family not in WITH_SENSOR):
+        if self.sensor and (self.extended or self.family not in WITH_SENSOR):
             raise ValueError(
                 "this model is one of the reward given y, so it takes no sensor; "
                 "a known one can still shape its prior, as prior=Prior(sensor=...)"
@@ -104,6 +103,11 @@ class Reference:
     def bends(self) -> bool:
         """Whether the mean has terms that are not linear in y."""
         return bool(self.baseline or self.curved or self.bumps)
+
+    @property
+    def extended(self) -> bool:
+        """Whether it has any terms beyond its family's own."""
+        return bool(self.noise_by or self.bends or self.change_at)
 
     def __repr__(self) -> str:
         given = {f.name: getattr(self, f.name) for f in fields(self)[1:]}
