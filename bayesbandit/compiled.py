@@ -22,6 +22,15 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
     return cast(F, numba.njit(**_OPTIONS)(function))
 
 
+def ordered[F: Callable[..., Any]](function: F) -> F:
+    """A kernel that sums in the order written.
+
+    Numba optimises a kernel again inside each caller, and which copy runs depends on whether it
+    came from the cache. Where those would round differently, a seed would not fix every digit.
+    """
+    return cast(F, numba.njit(**_OPTIONS | {"fastmath": False})(function))
+
+
 def step[F: Callable[..., Any]](function: F) -> F:
     """Compile a piece of the per-round loop, which may not allocate or return arrays.
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from bayesbandit.compiled import kernel, step
+from bayesbandit.compiled import ordered, step
 from bayesbandit.validate import Array
 
 CLIP_QUANTILE = 0.95
 
 
-@kernel
+@ordered
 def spreads(rows: Array, centred: bool) -> tuple[Array, Array, Array]:
     """Each column's centre, scale, and the share of its values that differ from the centre.
 

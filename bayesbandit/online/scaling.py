@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from bayesbandit.compiled import bridge, kernel
+from bayesbandit.compiled import bridge, ordered
 from bayesbandit.online.belief import Belief, condition
 from bayesbandit.online.evidence import Evidence, rank
 from bayesbandit.online.structure import learn_slopes
@@ -46,7 +46,7 @@ class Start(NamedTuple):
     intercept: int  # its position, or -1
 
 
-@kernel
+@ordered
 def scale_prior(
     start: Start, evidence: Evidence, centre: Array, spread: Array, share: float
 ) -> None:
@@ -109,7 +109,7 @@ def _learn_slopes(arguments: tuple[Any, ...]) -> None:
         learn_slopes(*arguments)
 
 
-@kernel
+@ordered
 def rebuild(belief: Belief, start: Start, evidence: Evidence) -> None:
     """Set `belief` to the posterior. Unless the prior is fixed, `scale_prior` must come first."""
     blocks, size = start.mean.shape
