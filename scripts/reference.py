@@ -37,13 +37,17 @@ def markdown(thing: Any) -> Iterator[str]:
         if title == "Examples":
             yield f"```pycon\n{body.strip()}\n```"
         else:
-            entries = re.sub(r"(?m)^(\S.*?)( : .*)?$(\n(?= +-))?", _entry, body.strip())
-            yield f"**{title}**\n\n" + entries.replace("\n    ", "\n  ")
+            yield f"**{title}**"
+            yield "\n".join(map(entry, re.split(r"\n(?=\S)", body.strip())))
 
 
-def _entry(match: re.Match[str]) -> str:
-    return f"- `{match[1]}`{(match[2] or '').replace(' : ', ', ')}:{match[3] or ''}".removesuffix(
-        "" if match.end() < len(match.string) else ":"
+def entry(text: str) -> str:
+    """One parameter or result, as an item of a list."""
+    head, _, description = text.partition("\n")
+    name, _, kind = head.partition(" : ")
+    title = f"- `{name}`" + f", {kind}" * bool(kind)
+    return (
+        f"{title}:\n{textwrap.indent(textwrap.dedent(description), '  ')}" if description else title
     )
 
 

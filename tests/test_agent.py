@@ -318,3 +318,13 @@ def test_retired_arms_do_not_count_against_the_floor_on_loading(tmp_path):
     loaded = bb.load(tmp_path / "agent.nc")
     assert (loaded.arms, loaded.policy.floor) == (["b", "c"], 0.4)
     assert loaded.probabilities({}).min() >= 0.4
+
+
+def test_an_agent_can_be_saved_as_python_exits(tmp_path):
+    script = """import atexit, bayesbandit as bb
+agent = bb.Agent(["a", "b"], 0)
+bb.save(agent, "agent.nc")  # xarray imports Dask on first use, which cannot be done at exit.
+atexit.register(bb.save, agent, "agent.nc")
+agent.update(agent.choose({}).id, 1.0)"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert bb.load(tmp_path / "agent.nc").log().propensity.values.tolist() == [0.5]

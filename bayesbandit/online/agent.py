@@ -2,7 +2,8 @@
 
 import json
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, Self
 
@@ -208,10 +209,16 @@ class Agent(Shown):
 
     def past_probabilities(self, *, progress: bool = True) -> xr.DataArray:
         """(time, arm): what each arm's probability was at each decision, by replaying the log."""
-        with self._lock:
+        with (
+            self._lock,
+            runtime.serial_blas(),
+            runtime.progress_bar(self._count, "propensities", " rounds", progress) as bar,
+            ThreadPoolExecutor(cores := runtime.cores()) as pool,
+        ):
             found = np.empty((self._count, len(self._arms)))
-            for rows, block in self._past_chances(0, progress):
+            for rows, block in runtime.completed(pool, self._past_chances(0), cores + 1):
                 found[rows] = block
+                bar.update(len(block))
             return xr.DataArray(found, {"time": np.arange(self._count) + 1, "arm": self._arms})
 
     def add_arm(self, arm: Label) -> None:
@@ -328,17 +335,21 @@ class Agent(Shown):
         self._receive = receive.compile((kind, numba.int64, real))
 
     def _fill_propensities(self) -> None:
-        """Replay the history, for the decisions made since this was last done."""
-        if self._settled < self._count:
-            for rows, found in self._past_chances(self._settled, True):
-                played = found[np.arange(len(found)), self._journal.action[rows]]
+        """For the decisions made since this was last done. It starts no thread, so that an agent
+        can still be saved while Python exits."""
+        if not (due := self._count - self._settled):
+            return
+        with runtime.progress_bar(due, "propensities", " rounds", True) as bar:
+            for rows, integrate in self._past_chances(self._settled):
+                played = np.take_along_axis(integrate(), self._journal.action[rows, None], 1)[:, 0]
                 # What was played was possible, even if it is below the error of the integration.
                 self._journal.propensity[rows] = played.clip(1e-10)
-            self._settled = self._count
+                bar.update(len(played))
+        self._settled = self._count
 
-    def _past_chances(self, first: int, progress: bool) -> Iterator[tuple[slice, Array]]:
+    def _past_chances(self, first: int) -> Iterator[tuple[slice, Callable[[], Array]]]:
         state = self._fresh_learner(), self._rule, self._journal, self._fading
-        return history.past_chances(*state, first, self._law_shape, progress)
+        return history.past_chances(*state, first, self._law_shape)
 
     def _log(self) -> xr.Dataset:
         log = history.to_log(self._journal, self._arms, self._features, self._common)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesbandit import runtime
 from bayesbandit.logs.schema import Rows, pack, unpack, with_pending
 from bayesbandit.online.decision import chances
 from bayesbandit.online.journal import DECISIONS, REWARDS, Fading, Journal, new_journal, replay
@@ -104,33 +102,16 @@ def logged_inputs(log: xr.Dataset, rows: Rows) -> tuple[list[Any], bool]:
 
 
 def past_chances(
-    learner: Learner,
-    rule: Rule,
-    journal: Journal,
-    fading: Fading,
-    first: int,
-    law: tuple[int, int],
-    progress: bool,
-) -> Iterator[tuple[slice, Array]]:
-    """Replay the journal on a fresh learner, for every arm's probability from row `first` on.
+    learner: Learner, rule: Rule, journal: Journal, fading: Fading, first: int, law: tuple[int, int]
+) -> Iterator[tuple[slice, Callable[[], Array]]]:
+    """Replay the journal on a fresh learner, from row `first` on.
 
-    Blocks of rows come in any order, as the cores share the integration.
+    Each block of rows comes with a call that integrates every arm's probability, on any thread.
     """
     count, size = int(journal.tally[DECISIONS]), max(2**15 // (law[0] * law[1]), 1)
     state = learner, rule, journal._replace(tally=np.zeros(2, np.int64)), fading
-
-    def tasks() -> Iterator[tuple[slice, Callable[[], Array]]]:
-        replay(*state, first, journal.known[first], np.empty((0, 0, 0)))
-        for start in range(first, count, size):
-            stop = min(start + size, count)
-            replay(*state, stop, journal.known[stop - 1], laws := np.empty((stop - start, *law)))
-            yield slice(start, stop), partial(chances, laws, rule.floor)
-
-    with (
-        runtime.serial_blas(),
-        runtime.progress_bar(count - first, "propensities", " rounds", progress) as bar,
-        ThreadPoolExecutor(runtime.cores()) as pool,
-    ):
-        for rows, found in runtime.completed(pool, tasks(), runtime.cores() + 1):
-            yield rows, found
-            bar.update(len(found))
+    replay(*state, first, journal.known[first], np.empty((0, 0, 0)))
+    for start in range(first, count, size):
+        stop = min(start + size, count)
+        replay(*state, stop, journal.known[stop - 1], laws := np.empty((stop - start, *law)))
+        yield slice(start, stop), partial(chances, laws, rule.floor)

@@ -51,7 +51,7 @@ def resolve(target: Any, rows: Rows) -> Any:
     if not isinstance(target, _LABEL):
         return target.closed if hasattr(target, "verdict") else target
     if target in (arms := rows.arms.tolist()):
-        return np.eye(len(arms))[arms.index(target)]
+        return np.eye(1, len(arms), arms.index(target))[0]
     if target not in ("uniform", "greedy"):
         raise ValueError(
             f"the target {validate.plain(target)!r} is not 'uniform', 'greedy' or one of the arms: "
@@ -74,7 +74,7 @@ def probabilities(target: Any, rows: Rows, seed: int, progress: bool) -> Array:
     if isinstance(target, Policy):
         raise ValueError(
             f"{type(target).__name__} is not a fixed policy that a log can judge. Give "
-            "probabilities, such as agent.probabilities(y), or use simulate"
+            "probabilities, such as those of an agent that has not seen this log, or use simulate"
         )
     return _given(_answers(target, rows) if callable(target) else target, rows, callable(target))
 
