@@ -145,19 +145,29 @@ def _replay(
                 rows, longest = np.dstack([y, reward]), max(longest, np.vecdot(y, y).max())
                 ends = np.union1d(marks[(first < marks) & (marks < first + count)] - first, count)
                 for start, end in zip([0, *ends], ends, strict=False):
-                    block = played[:, start:end].clip(max=blocks - 1)
-                    for policy, one in np.ndindex(policies, blocks):
-                        own = rows[policy, start:end][block[policy] == one]
-                        gram[policy, one] += own.T @ own
+                    _add_rows(gram, rows[:, start:end], played[:, start:end])
                     if first + end in marks:
-                        at, information = np.searchsorted(marks, first + end), gram[..., :-1, :-1]
-                        values, axes = np.linalg.eigh(information)
-                        values = values.clip(1)  # B ⪰ I, whatever the rounding
-                        miss = np.vecmat(gram[..., :-1, -1] - np.matvec(information, eta), axes)
-                        distance[:, slot, at] = np.sqrt((miss**2 / values).sum(-1))
-                        least[:, slot, at] = values[..., 0]
+                        at = np.searchsorted(marks, first + end)
+                        distance[:, slot, at], least[:, slot, at] = _measure(gram, eta)
                 bar.update(count)
     return distance, least, float(longest)
+
+
+def _add_rows(gram: Array, rows: Array, played: Array) -> None:
+    """Add each policy's `rows` [y, r] to the `gram` (policy, block) of the arm that it played."""
+    block = played.clip(max=gram.shape[1] - 1)
+    for policy, one in np.ndindex(gram.shape[:2]):
+        own = rows[policy][block[policy] == one]
+        gram[policy, one] += own.T @ own
+
+
+def _measure(gram: Array, eta: Array) -> tuple[Array, Array]:
+    """‖η̂ − η‖_B and λ_min(B), for each policy and block."""
+    information = gram[..., :-1, :-1]
+    values, axes = np.linalg.eigh(information)
+    values = values.clip(1)  # B ⪰ I, whatever the rounding
+    miss = np.vecmat(gram[..., :-1, -1] - np.matvec(information, eta), axes)
+    return np.sqrt((miss**2 / values).sum(-1)), values[..., 0]
 
 
 def _share(broken: Array, delta: float) -> tuple[Array, Array]:

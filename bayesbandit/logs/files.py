@@ -29,7 +29,7 @@ def write(contents: Mapping[Path, bytes]) -> None:
                 raise FileNotFoundError(f"cannot write {path}: its folder does not exist")
             if target.is_dir():
                 raise IsADirectoryError(f"cannot write {path}: it is a folder")
-            staged[target] = draft = target.with_name(f".{uuid.uuid4().hex}.part")
+            staged[target] = draft = draft_beside(target)
             with draft.open("xb") as file:
                 if target.exists():
                     shutil.copymode(target, draft)
@@ -43,6 +43,16 @@ def write(contents: Mapping[Path, bytes]) -> None:
             draft.unlink(missing_ok=True)
 
 
+def draft_beside(target: Path) -> Path:
+    """A hidden name to write under, from which a rename to `target` is atomic."""
+    return target.with_name(f".{uuid.uuid4().hex}.part")
+
+
+def stamp(kind: str) -> dict[str, Any]:
+    """The attributes that `take_kind` reads."""
+    return {"bayesbandit_format": FORMAT, "bayesbandit_kind": kind}
+
+
 def encode(tree: xr.DataTree, kind: str) -> bytes:
     """The bytes of a netCDF file. HDF5 works in memory, so it never meets a full disk."""
     tree = tree.copy()
@@ -52,7 +62,7 @@ def encode(tree: xr.DataTree, kind: str) -> bytes:
                 raise TypeError(f"netCDF cannot hold the attribute {name!r}, which is {value!r}")
         for variable in node.variables.values():
             variable.encoding = {}  # A loaded file's string widths would cut off longer labels.
-    tree.attrs = tree.attrs | {"bayesbandit_format": FORMAT, "bayesbandit_kind": kind}
+    tree.attrs = tree.attrs | stamp(kind)
     data = tree.to_netcdf(engine="h5netcdf")
     return b"".join([data, _TRAILER, b"%08x" % zlib.crc32(data)])
 

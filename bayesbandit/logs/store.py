@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from bayesbandit.logs.files import FORMAT, PathLike, take_kind
+from bayesbandit.logs.files import PathLike, draft_beside, stamp, take_kind
 
 KIND = "sweep"
 
@@ -53,8 +52,7 @@ class Store:
 
     def _create(self, result: xr.Dataset, grid: tuple[str, ...], settings: dict[str, str]) -> None:
         blank = result.assign(finished=(grid, np.zeros([result.sizes[d] for d in grid], bool)))
-        marks = {"bayesbandit_format": FORMAT, "bayesbandit_kind": KIND}
-        blank = blank.assign_attrs(marks, settings=json.dumps(settings))
+        blank = blank.assign_attrs(stamp(KIND), settings=json.dumps(settings))
         # Zarr has a specification for variable-length text, but none for fixed widths.
         texts = {k: v.astype(object) for k, v in blank.coords.items() if v.dtype.kind == "U"}
         chunks = {
@@ -63,7 +61,7 @@ class Store:
         }
         self.path.parent.mkdir(parents=True, exist_ok=True)
         target = self.path.resolve()
-        draft = target.with_name(f".{uuid.uuid4().hex}.part")
+        draft = draft_beside(target)
         try:
             blank.assign_coords(texts).to_zarr(draft, encoding=chunks, consolidated=False)
             if target.exists():

@@ -112,8 +112,7 @@ def sweep(
     arrays = {name: result[name].values for name in (*BY_TIME, *BY_ARM)}
 
     def tasks() -> Iterator[tuple[tuple[Cell, int, list[int]], Callable[[], dict[str, Array]]]]:
-        for cell in list(cells):
-            scenarios = cells.pop(cell)  # A world that has run holds cached matrices.
+        for cell, scenarios in cells.items():
             for replicate in range(replicates):
                 scenario = scenarios[replicate % len(scenarios)]
                 settings = scenario, replicate, seed, times, prob, None if client else stop
@@ -130,9 +129,8 @@ def sweep(
         try:
             for (cell, replicate, arms), found in results:
                 for name, values in found.items():
-                    arrays[name][cell][:, replicate][
-                        ..., arms if name in BY_ARM else slice(None)
-                    ] = values
+                    run = arrays[name][cell][:, replicate]
+                    run[..., arms if name in BY_ARM else slice(None)] = values
                 left[cell] -= 1
                 if kept and not left[cell]:
                     kept.write(cell, result)

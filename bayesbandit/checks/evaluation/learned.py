@@ -22,14 +22,12 @@ type Learned = Greedy | xr.Dataset | xr.DataTree
 
 def training_rounds(target: object, rows: Rows) -> int:
     """How many of the first rounds `target` learns from, so that they cannot also judge it."""
-    seen = _seen(target, rows) if isinstance(target, KINDS) else 0
-    return seen if seen <= MOST_SEEN * len(rows) else len(rows) // 2
+    return _training(target, rows)[0] if isinstance(target, KINDS) else 0
 
 
 def means(target: Learned, rows: Rows, seed: int, progress: bool) -> Array:
     """(round, arm): expected rewards, under a posterior that has seen only its training rounds."""
-    count = training_rounds(target, rows)
-    again = _seen(target, rows) > count
+    count, again = _training(target, rows)
     if isinstance(target, xr.DataTree):
         tree = _fit_again(target, rows.take(slice(count)), seed, progress) if again else target
         return fitted_means(tree, rows, average=True)[0]
@@ -45,6 +43,12 @@ def means(target: Learned, rows: Rows, seed: int, progress: bool) -> Array:
             raise ValueError("the target's posterior has none of the log's arms")
         found[:, ~known] = -np.finfo(float).max
     return found
+
+
+def _training(target: Learned, rows: Rows) -> tuple[int, bool]:
+    """The number of training rounds, and whether the target must be fitted to them again."""
+    seen = _seen(target, rows)
+    return (seen, False) if seen <= MOST_SEEN * len(rows) else (len(rows) // 2, True)
 
 
 def _seen(target: Learned, rows: Rows) -> int:
