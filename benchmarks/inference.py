@@ -11,7 +11,7 @@ import xarray as xr
 
 import bayesbandit as bb
 from bayesbandit.logs.schema import unpack
-from bayesbandit.offline.sampler import compilations
+from bayesbandit.offline.sampling.nuts import compilations
 from benchmarks.harness import Targets, command, fastest, seconds
 from benchmarks.reading import write_log
 from benchmarks.scenarios import play

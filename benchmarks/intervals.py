@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import bayesbandit as bb
-from bayesbandit.checks.evaluation.estimators import normal_interval
+from bayesbandit.evaluation.estimators import normal_interval
 from bayesbandit.runtime import progress_bar
 from benchmarks.harness import DATA, Targets
 

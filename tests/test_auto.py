@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import bayesbandit as bb
-from bayesbandit.online import structure
+from bayesbandit.online.beliefs.normal import structure
 
 AUTO, LEARNED = bb.Thompson(explore="auto"), bb.Prior(learn=True)
 

@@ -11,10 +11,10 @@ from scipy.special import expit
 import bayesbandit as bb
 from bayesbandit.checks import discrepancy
 from bayesbandit.checks.criteria import criteria
-from bayesbandit.checks.selection import select
+from bayesbandit.checks.references.selection import select
 from bayesbandit.logs.schema import unpack
-from bayesbandit.offline.sampler import compilations
-from bayesbandit.online.posterior import solve
+from bayesbandit.offline.sampling.nuts import compilations
+from bayesbandit.online.beliefs.posterior import solve
 
 WORLD, PAPER = bb.World.random(5, 20, 10, 0.5, seed=0), bb.Prior.paper(0.5)
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import bayesbandit as bb
-from bayesbandit.checks.evaluation import estimators, models
-from bayesbandit.checks.evaluation.chances import logged_chances
+from bayesbandit.evaluation import estimators, models
+from bayesbandit.evaluation.propensities import logged_chances
 from bayesbandit.logs.schema import unpack
 from bayesbandit.presentation.cli import main
 

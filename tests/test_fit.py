@@ -10,10 +10,10 @@ from conftest import play, regression_log, within_monte_carlo_error
 from scipy import integrate, stats
 
 import bayesbandit as bb
-from bayesbandit.offline import contexts
 from bayesbandit.offline.families import BY_NAME, Values
-from bayesbandit.offline.health import health
-from bayesbandit.offline.predict import Predictions, problem_of
+from bayesbandit.offline.results.predictions import Predictions, problem_of
+from bayesbandit.offline.sampling.health import health
+from bayesbandit.offline.sensors import contexts
 
 matplotlib.use("agg")
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")  # ArviZ's own, about xarray

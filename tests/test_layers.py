@@ -3,7 +3,10 @@
 import ast
 from pathlib import Path
 
-LAYERS = ["world", "logs", "online", "offline", "checks", "studies", "presentation"]
+LAYERS = [
+    "world", "logs", "online", "offline", "checks", "evaluation", "storage", "studies",
+    "presentation",
+]  # fmt: skip
 PACKAGE = Path(__file__).parents[1] / "bayesbandit"
 
 

@@ -9,10 +9,11 @@ from scipy.special import expit
 
 import bayesbandit as bb
 from bayesbandit.logs.schema import unpack
-from bayesbandit.offline import fast, fast_sensor
-from bayesbandit.offline.pilot import Pilot
-from bayesbandit.offline.predict import Predictions
+from bayesbandit.offline.fast import given_x as fast_sensor
+from bayesbandit.offline.fast import given_y as fast
+from bayesbandit.offline.fast.pilot import Pilot
 from bayesbandit.offline.problem import Problem
+from bayesbandit.offline.results.predictions import Predictions
 
 PYTHON = {"mode": "FAST_COMPILE"}  # One evaluation is not worth compiling for.
 

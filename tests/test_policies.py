@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import bayesbandit as bb
-from bayesbandit.online.probabilities import correlated, independent
+from bayesbandit.online.policies.probabilities import correlated, independent
 
 DRAWS = 20_000
 

@@ -12,16 +12,16 @@ from scipy import stats
 from bayesbandit import runtime, validate
 from bayesbandit.logs.schema import Rows, unpack
 from bayesbandit.offline import fit
+from bayesbandit.offline.fast.pilot import Pilot
 from bayesbandit.offline.model import declare
-from bayesbandit.offline.pilot import Pilot
-from bayesbandit.offline.predict import Predictions
 from bayesbandit.offline.problem import Problem
 from bayesbandit.offline.reference import Reference
-from bayesbandit.online.belief import roots
-from bayesbandit.online.policies import Policy
-from bayesbandit.online.posterior import solve
-from bayesbandit.online.prior import FixedPrior, Prior
-from bayesbandit.online.simulate import simulate
+from bayesbandit.offline.results.predictions import Predictions
+from bayesbandit.online.beliefs.gaussian import roots
+from bayesbandit.online.beliefs.posterior import solve
+from bayesbandit.online.beliefs.prior import FixedPrior, Prior
+from bayesbandit.online.policies.policies import Policy
+from bayesbandit.online.simulator.simulate import simulate
 from bayesbandit.validate import Array
 from bayesbandit.world.rounds import INTERCEPT, Rounds, numbered_features, with_intercept
 from bayesbandit.world.sensor import Sensor

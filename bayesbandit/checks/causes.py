@@ -5,12 +5,12 @@ import xarray as xr
 
 from bayesbandit import validate
 from bayesbandit.checks import thresholds
-from bayesbandit.checks.diagnosis import Finding
 from bayesbandit.checks.discrepancy import severity
+from bayesbandit.checks.references.diagnosis import Finding
 from bayesbandit.logs.schema import Rows
 from bayesbandit.offline.reference import Reference
-from bayesbandit.online.posterior import solve
-from bayesbandit.online.prior import FixedPrior, Prior
+from bayesbandit.online.beliefs.posterior import solve
+from bayesbandit.online.beliefs.prior import FixedPrior, Prior
 from bayesbandit.robust import rare_events
 from bayesbandit.validate import Array
 from bayesbandit.world.sensor import Sensor

@@ -11,14 +11,14 @@ from bayesbandit import runtime, validate
 from bayesbandit.checks.comparison import Comparison
 from bayesbandit.checks.criteria import criteria
 from bayesbandit.checks.discrepancy import ClosedForm, coefficient_table, reward_table
-from bayesbandit.checks.references import fit_reference
+from bayesbandit.checks.references.fitted import fit_reference
 from bayesbandit.checks.verdict import judge
 from bayesbandit.logs.schema import Rows, unpack
 from bayesbandit.offline.reference import AnySensor
 from bayesbandit.offline.terms import Terms
-from bayesbandit.online.posterior import describe, solve
-from bayesbandit.online.prior import Prior, check_prior
-from bayesbandit.online.simulate import checkpoint_rounds
+from bayesbandit.online.beliefs.posterior import describe, solve
+from bayesbandit.online.beliefs.prior import Prior, check_prior
+from bayesbandit.online.simulator.simulate import checkpoint_rounds
 from bayesbandit.validate import Array
 
 POINTS = 200  # logged observations at which expected rewards and choices are compared

@@ -9,8 +9,8 @@ from scipy import special, stats
 
 from bayesbandit.checks import thresholds
 from bayesbandit.logs.schema import Rows
-from bayesbandit.online import probabilities
-from bayesbandit.online.belief import Belief, roots
+from bayesbandit.online.beliefs.gaussian import Belief, roots
+from bayesbandit.online.policies import probabilities
 from bayesbandit.validate import Array
 
 BATCHES = 40  # Monte Carlo errors come from the means of this many runs of consecutive draws.

@@ -6,10 +6,10 @@ import numpy as np
 import xarray as xr
 
 from bayesbandit.checks import causes
-from bayesbandit.checks.diagnosis import Finding
-from bayesbandit.checks.references import Fitted
+from bayesbandit.checks.references.diagnosis import Finding
+from bayesbandit.checks.references.fitted import Fitted
 from bayesbandit.logs.schema import Rows
-from bayesbandit.online.prior import Prior
+from bayesbandit.online.beliefs.prior import Prior
 
 # These are found in the closed form's own residuals, and hold however well the reference fits.
 _SELF_EVIDENT = {

@@ -8,14 +8,16 @@ import xarray as xr
 
 from bayesbandit import runtime, validate
 from bayesbandit.logs.schema import repack, unpack
-from bayesbandit.offline import fast, fast_sensor, sampler
-from bayesbandit.offline.health import Health, health
+from bayesbandit.offline.fast import given_x as fast_sensor
+from bayesbandit.offline.fast import given_y as fast
+from bayesbandit.offline.fast.pilot import Pilot
 from bayesbandit.offline.model import noise_terms, scale_name, second_name
-from bayesbandit.offline.pilot import Pilot
-from bayesbandit.offline.pointwise import attach_pointwise
 from bayesbandit.offline.problem import Problem
 from bayesbandit.offline.reference import AnySensor, Reference
-from bayesbandit.online.evidence import rank
+from bayesbandit.offline.results.pointwise import attach_pointwise
+from bayesbandit.offline.sampling import nuts as sampler
+from bayesbandit.offline.sampling.health import Health, health
+from bayesbandit.online.beliefs.statistics import rank
 from bayesbandit.records import to_json, to_record
 from bayesbandit.validate import Array
 from bayesbandit.version import __version__

@@ -9,12 +9,12 @@ import xarray as xr
 
 from bayesbandit.logs.schema import unpack
 from bayesbandit.offline import distributions as dist
-from bayesbandit.offline.contexts import regular
 from bayesbandit.offline.distributions import Tensor
 from bayesbandit.offline.families import Values
 from bayesbandit.offline.problem import Predictor, Problem
 from bayesbandit.offline.reference import AnySensor, Reference
-from bayesbandit.offline.sensing import Sensing
+from bayesbandit.offline.sensors.contexts import regular
+from bayesbandit.offline.sensors.sensing import Sensing
 from bayesbandit.world.sensor import Sensor
 
 

@@ -11,7 +11,7 @@ import xarray as xr
 from bayesbandit import runtime, validate
 from bayesbandit.logs.schema import Rows
 from bayesbandit.offline.fit import ATTEMPTS, provenance
-from bayesbandit.offline.health import health
+from bayesbandit.offline.sampling.health import health
 from bayesbandit.validate import Array
 
 _DIMS = {"eta": ("arm", "feature"), "expected_reward": ("time", "arm")}

@@ -12,10 +12,10 @@ from scipy.linalg import block_diag
 from bayesbandit.logs.schema import Rows
 from bayesbandit.offline.families import BY_NAME, Hurdle
 from bayesbandit.offline.reference import Reference
-from bayesbandit.offline.sensing import sensing
+from bayesbandit.offline.sensors.sensing import sensing
 from bayesbandit.offline.terms import Terms
-from bayesbandit.online.posterior import Solution, solve
-from bayesbandit.online.prior import FixedPrior, Prior
+from bayesbandit.online.beliefs.posterior import Solution, solve
+from bayesbandit.online.beliefs.prior import FixedPrior, Prior
 from bayesbandit.validate import Array
 
 MAX_COEFFICIENTS = 20_000

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any
 
 from bayesbandit import validate
-from bayesbandit.online.prior import Prior, check_prior
+from bayesbandit.online.beliefs.prior import Prior, check_prior
 from bayesbandit.records import recordable, settle
 from bayesbandit.world.sensor import Sensor
 from bayesbandit.world.uncertain import MeasurementError, UnknownSensor

@@ -8,9 +8,9 @@ from pathlib import Path
 import jinja2
 
 from bayesbandit.checks.comparison import Comparison
-from bayesbandit.logs import files
 from bayesbandit.presentation.plots import comparisons as plots
 from bayesbandit.records import from_record
+from bayesbandit.storage import files
 from bayesbandit.version import __version__
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesbandit.checks.growth import regret_growth
+from bayesbandit.studies.growth import regret_growth
 
 
 def findings(tree: xr.DataTree) -> dict[str, pd.DataFrame]:

@@ -9,14 +9,14 @@ import pandas as pd
 import xarray as xr
 
 from bayesbandit import validate
-from bayesbandit.checks.theory import theory
-from bayesbandit.logs.files import PathLike
-from bayesbandit.online.policies import Greedy, Oracle, Thompson
-from bayesbandit.online.prior import Prior
-from bayesbandit.online.simulate import simulate
+from bayesbandit.online.beliefs.prior import Prior
+from bayesbandit.online.policies.policies import Greedy, Oracle, Thompson
+from bayesbandit.online.simulator.simulate import simulate
 from bayesbandit.robust import spreads
+from bayesbandit.storage.files import PathLike
 from bayesbandit.studies.sweep import sweep
 from bayesbandit.studies.tables import SOURCES, load_table
+from bayesbandit.studies.theory import theory
 from bayesbandit.validate import Array
 from bayesbandit.world.synthetic import World
 from bayesbandit.world.table import TableWorld

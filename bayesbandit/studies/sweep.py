@@ -14,12 +14,12 @@ import numpy as np
 import xarray as xr
 
 from bayesbandit import runtime, validate
-from bayesbandit.logs.files import PathLike
-from bayesbandit.logs.store import Store
-from bayesbandit.online.job import MAX_BYTES, Job
-from bayesbandit.online.policies import Policy, check_policy, named_policies
-from bayesbandit.online.simulate import checkpoint_rounds
+from bayesbandit.online.policies.policies import Policy, check_policy, named_policies
+from bayesbandit.online.simulator.job import MAX_BYTES, Job
+from bayesbandit.online.simulator.simulate import checkpoint_rounds
 from bayesbandit.records import digest, to_json, to_record
+from bayesbandit.storage.files import PathLike
+from bayesbandit.storage.store import Store
 from bayesbandit.validate import Array
 from bayesbandit.version import __version__
 from bayesbandit.world.rounds import Environment, check_world

@@ -10,9 +10,9 @@ import pandas as pd
 from scipy.io import arff
 
 from bayesbandit import validate
-from bayesbandit.logs.cells import Column, decimal_mark
-from bayesbandit.logs.files import PathLike
-from bayesbandit.logs.tables import Table, existing_file, key, open_table, utf8
+from bayesbandit.logs.reading.cells import Column, decimal_mark
+from bayesbandit.logs.reading.tables import Table, existing_file, key, open_table, utf8
+from bayesbandit.storage.files import PathLike
 from bayesbandit.validate import Array
 
 

@@ -8,13 +8,12 @@ from typing import Any
 import xarray as xr
 
 import bayesbandit as bb
-from bayesbandit import storage
 from bayesbandit.display import wrap
-from bayesbandit.logs import files
-from bayesbandit.logs.tables import key
+from bayesbandit.logs.reading.tables import key
 from bayesbandit.presentation.cli import listed
 from bayesbandit.presentation.commands import output
 from bayesbandit.presentation.commands.output import Output
+from bayesbandit.storage import files, results
 
 _READING = (
     "time", "round", "chosen", "categorical", "intercept", "missing", "decimal", "dayfirst", "case",
@@ -45,7 +44,7 @@ def check(options: Namespace) -> Output:
 
     paths = {"report": out / "report.html", "results": out / "results.nc"}
     page = render(result, options.log.name, notes)
-    output.write(out, {paths["report"]: page, paths["results"]: storage.encode(result)})
+    output.write(out, {paths["report"]: page, paths["results"]: results.encode(result)})
     lines = [wrap(result.summary), "", f"Reference: {result.reference}", *notes]
     if options.checkpoints and result.trusted_from:
         lines.append(f"Adequate from round {result.trusted_from:,} on")
@@ -76,7 +75,7 @@ def evaluate(options: Namespace) -> Output:
     )
     paths = {"plot": out / "values.png", "results": out / "values.nc"}
     picture = bb.plot_values(result)._repr_png_()
-    output.write(out, {paths["plot"]: picture, paths["results"]: storage.encode(result)})
+    output.write(out, {paths["plot"]: picture, paths["results"]: results.encode(result)})
 
     targets = {name: _record(result.sel(target=name)) for name in result.target.values.tolist()}
     width, (counts, notes) = max(6, *map(len, targets)), _left_out(log)

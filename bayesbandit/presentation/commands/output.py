@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from bayesbandit.logs import files
+from bayesbandit.storage import files
 
 type Output = tuple[str, dict[str, Any]]
 

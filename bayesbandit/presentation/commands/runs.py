@@ -8,11 +8,12 @@ from typing import Any
 import xarray as xr
 
 import bayesbandit as bb
-from bayesbandit import storage, validate
+from bayesbandit import validate
 from bayesbandit.display import wrap
 from bayesbandit.presentation.cli import POLICIES
 from bayesbandit.presentation.commands import output
 from bayesbandit.presentation.commands.output import Output
+from bayesbandit.storage import results
 
 
 def simulate(options: Namespace) -> Output:
@@ -81,7 +82,7 @@ def reproduce(options: Namespace) -> Output:
     contents, lines, record = {}, [], {}
     for name, table in findings(tree).items():
         contents[out / f"{name}.png"] = bb.plot_paper(tree, name)._repr_png_()
-        contents[out / f"{name}.nc"] = storage.encode(tree[name].to_dataset())
+        contents[out / f"{name}.nc"] = results.encode(tree[name].to_dataset())
         lines.append(f"{name}\n{table.round(3).to_string(index=False)}\n")
         record[name] = json.loads(table.to_json(orient="records"))
     output.write(out, contents)

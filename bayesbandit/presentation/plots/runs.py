@@ -8,9 +8,9 @@ import xarray as xr
 from bayesbandit import validate
 from bayesbandit.checks.coverage import coverage
 from bayesbandit.logs.schema import positions, unpack
-from bayesbandit.online.posterior import describe, solve
-from bayesbandit.online.prior import Prior, check_prior
-from bayesbandit.online.simulate import checkpoint_rounds
+from bayesbandit.online.beliefs.posterior import describe, solve
+from bayesbandit.online.beliefs.prior import Prior, check_prior
+from bayesbandit.online.simulator.simulate import checkpoint_rounds
 from bayesbandit.presentation.plots.style import (
     COLOURS,
     GUIDE,

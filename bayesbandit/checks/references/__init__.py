@@ -1,0 +1,1 @@
+"""Choosing a reference from the residuals, fitting it, and testing its fit."""

@@ -1,0 +1,68 @@
+"""Whether a log has explored enough of what a target would play."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesbandit.evaluation.estimators import Sample
+from bayesbandit.validate import Array
+
+LEAST_ESS, LEAST_EVENTS = 10.0, 5.0
+MOST_UNEXPLORED = 0.02
+# A choice counts as unexplored if one play of it would carry more than this share of the estimate.
+THIN = 0.25
+NOISE_SDS = 4.0  # by which mean weights must miss, to count against a log
+LARGEST = 5
+
+
+class Overlap(NamedTuple):
+    """The diagnostics, and what is wrong, if anything."""
+
+    ess: float
+    unexplored: float
+    largest: Array  # the positions of the rounds with the largest importance weights
+    problem: str
+
+
+def overlap(sample: Sample, weights: Array, shares: Array) -> Overlap:
+    """For a target's (round, arm) `weights`, or a difference of two, and the rounds' `shares`."""
+    used = np.flatnonzero(weights.any(0))
+    ratio = np.abs(signed := sample.ratio(weights))
+    top = np.argpartition(-ratio, min(LARGEST, len(ratio)) - 1)[:LARGEST]
+    top = top[np.argsort(-ratio[top], kind="stable")]
+    if not used.size:  # a policy against itself
+        return Overlap(float(len(ratio)), 0.0, top, "")
+    mass = np.broadcast_to(np.abs(weights[:, used]), (len(ratio), len(used)))
+    carried, whole = shares * ratio, max(shares @ mass.sum(1), 1e-300)
+    # In a difference, neither policy may hide behind the other's rounds.
+    sides = (signed > 0, signed < 0) if (weights < 0).any() else (True,)
+    ess = min(_effective(carried * side) for side in sides)
+    if (every := sample.chances.every) is not None:
+        thin = shares[:, None] * mass > THIN * every[:, used]
+        unexplored = surely = shares @ (mass * thin).sum(1) / whole
+        excess = 0.0
+    else:
+        # Importance weights average to the mass that was explored, up to their own noise.
+        explored = carried.sum() / whole
+        noise = NOISE_SDS * np.linalg.norm(carried - shares * mass.sum(1)) / whole
+        never = np.bincount(sample.action, minlength=weights.shape[1])[used] == 0
+        known = shares @ mass[:, never].sum(1) / whole
+        unexplored, surely = max(1 - explored, known), max(1 - explored - noise, known)
+        excess = explored - 1 - noise
+
+    events = np.inf if sample.events is None else _effective(carried * sample.events)
+    problem = ""
+    if surely > MOST_UNEXPLORED:
+        problem = f"the log hardly explored {unexplored:.0%} of what the target would play"
+    elif ess < LEAST_ESS:
+        problem = f"the effective sample is {ess:.1f} rounds, and {LEAST_ESS:g} are needed"
+    elif excess > MOST_UNEXPLORED:
+        problem = f"the propensities look too small: weights are {explored:.2f} times their due"
+    elif events < LEAST_EVENTS:
+        problem = f"there are {events:.1f} effective events, and {LEAST_EVENTS:g} are needed"
+    return Overlap(ess, float(unexplored), top, problem)
+
+
+def _effective(weights: Array) -> float:
+    """Kish's effective sample size."""
+    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0

@@ -1,0 +1,1 @@
+"""The models' densities, in coordinates that are quick to sample."""

@@ -1,0 +1,198 @@
+"""A quick point fit, and the normal approximation around it.
+
+It gives the sampler well-scaled coordinates, and gives `compare` residuals with which to pick a
+reference before any MCMC runs. No posterior depends on its accuracy.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesbandit.offline.families import MOST_SKEW, Values
+from bayesbandit.offline.problem import Predictor, Problem
+from bayesbandit.online.beliefs.statistics import gather, new_evidence
+from bayesbandit.validate import Array
+
+# The unbounded scales on which the shapes are searched and sampled.
+_FROM_FREE: dict[str, Any] = {
+    "nu": lambda free: 1 + np.exp(free),
+    "skew": lambda free: MOST_SKEW * np.tanh(free),
+}
+_SHAPE_GUESS = {"nu": 1.5, "skew": 0.0}
+_STEP = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """A weighted sum of squares, rest + ‖target − strength · a‖², in each block.
+
+    The coefficients are mean + a @ basis, and a is standard normal under the prior. So given a
+    noise scale, the entries of a are independent under the posterior too.
+    """
+
+    predictor: Predictor
+    strength: Array  # (block, term)
+    target: Array  # (block, term)
+    rest: Array  # (block,)
+    rotation: Array  # (block, term, term): z = a @ rotation
+
+    @classmethod
+    def of(cls, predictor: Predictor, block: Array, response: Array, weight: Array) -> "Quadratic":
+        """For regressing `response` on the predictor's design."""
+        blocks, size = predictor.mean.shape
+        evidence = new_evidence(blocks, size)
+        gather(evidence, np.ascontiguousarray(predictor.design), block, response, weight)
+        root, reward = evidence.data[:, :size, :size], evidence.data[:, :size, size]
+        whitened = root @ predictor.factor.T * predictor.stretch[:, None, None]
+        left, strength, rotation = np.linalg.svd(whitened)
+        target = np.vecmat(reward - np.matvec(root, predictor.mean), left)
+        return cls(predictor, strength, target, evidence.data[:, size, size] ** 2, rotation)
+
+    @cached_property
+    def basis(self) -> Array:
+        """(block, term, term)."""
+        return self.rotation @ self.predictor.factor * self.predictor.stretch[:, None, None]
+
+    def peak(self, scale: Array) -> Array:
+        """(block, term): the posterior mean of a, given each block's noise scale."""
+        return self.strength * self.target / (self.strength**2 + scale[:, None] ** 2)
+
+    def used(self, scale: Array) -> Array:
+        """(block,): the degrees of freedom that the coefficients take from the data."""
+        return (self.strength**2 / (self.strength**2 + scale[:, None] ** 2)).sum(1)
+
+    def coefficients(self, a: Array) -> Array:
+        """From a, with any leading axes."""
+        return self.predictor.mean + np.moveaxis(_by_block(a) @ self.basis, 0, -2).reshape(a.shape)
+
+
+def _by_block(a: Array) -> Array:
+    return np.moveaxis(a.reshape(-1, *a.shape[-2:]), -2, 0)
+
+
+class Pilot:
+    """The approximate posterior mode, by Fisher scoring.
+
+    `free` holds the log scale of each block and the unbounded shapes, and `sd` their rough
+    posterior SDs. `quadratics` has an entry for each predictor, weighted relative to `noise`.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, family = problem, problem.family
+        self.predictors = {"location": problem.location}
+        if problem.second:
+            self.predictors["second"] = problem.second
+        self.coefficients = {name: p.mean for name, p in self.predictors.items()}
+        self.free = {name: np.array([_SHAPE_GUESS[name]]) for name in family.shapes}
+        self.sd = {"scale": 1 / np.sqrt(2 * problem.count + 2)}
+        if family.scale:
+            self.free["scale"] = np.log(problem.typical_scale)
+        self.quadratics: dict[str, Quadratic] = {}
+        self.values = Values(0.0)._replace(
+            **{name: self._linear(name, mean) for name, mean in self.coefficients.items()}
+        )
+        if family.additive:
+            self._least_squares()
+        self.values = self._with(self.free)
+        for _ in range(0 if self.exact else 60):
+            moves = [self._score(name) for name in self.predictors]
+            if max(moves + [self._newton(name) for name in self.free]) < 0.1:
+                break
+
+    @property
+    def exact(self) -> bool:
+        """Whether `quadratics` is the likelihood itself, and not an approximation."""
+        problem = self.problem
+        return problem.family.additive and not problem.family.shapes and not problem.second
+
+    @property
+    def noise(self) -> Array:
+        """(block,): the scale that the location's quadratic is to be divided by."""
+        additive = self.problem.family.additive
+        return np.exp(self.free["scale"]) if additive else np.ones(self.problem.blocks)
+
+    def scores(self, name: str) -> tuple[Array, Array]:
+        """Each row's score and Fisher information for one predictor."""
+        family, r, p = self.problem.family, self.problem.r, self.values
+        info = family.information(p) if name == "location" else family.second_information(r, p)
+        step = _STEP / np.sqrt(info.clip(1e-2) if not family.additive else info)
+        up, down = (p._replace(**{name: getattr(p, name) + s}) for s in (step, -step))
+        return (family.logpdf(r, up) - family.logpdf(r, down)) / (2 * step), info
+
+    def _least_squares(self) -> None:
+        problem = self.problem
+        r = problem.r
+        if (
+            problem.family.shapes
+        ):  # From a start that a wild reward has moved, a t converges slowly.
+            low, high = np.quantile(r, [0.05, 0.95])
+            r = r.clip(2 * low - high, 2 * high - low)
+        fit = Quadratic.of(problem.location, problem.block, r, np.ones(len(r)))
+        for _ in range(20):
+            squares = fit.rest + ((fit.target - fit.strength * fit.peak(self.noise)) ** 2).sum(1)
+            spare = problem.count - fit.used(self.noise)
+            # The prior's pull fades as the rows grow, or it would swamp very small noise.
+            prior = 2 * np.minimum(problem.typical_scale, 3 * self.noise) ** 2
+            self.free["scale"] = 0.5 * np.log((squares + prior) / (spare + 2))
+        self.quadratics["location"] = fit
+        self.coefficients["location"] = fit.coefficients(fit.peak(self.noise))
+        self.values = self.values._replace(
+            location=self._linear("location", self.coefficients["location"])
+        )
+
+    def _linear(self, name: str, coefficients: Array) -> Array:
+        return np.vecdot(self.predictors[name].design, coefficients[self.problem.block])
+
+    def _with(self, free: dict[str, Array]) -> Values:
+        shapes = {name: _FROM_FREE[name](free[name][0]) for name in self.problem.family.shapes}
+        scale = np.exp(free["scale"])[self.problem.block] if "scale" in free else 1.0
+        return self.values._replace(scale=scale, **shapes)
+
+    def _fit(self, values: Values) -> Array:
+        """(block,): the log likelihood."""
+        problem = self.problem
+        with np.errstate(all="ignore"):  # A trial step may overflow; it is then refused.
+            rows = problem.family.logpdf(problem.r, values)
+        return np.bincount(problem.block, rows, problem.blocks)
+
+    def _score(self, name: str) -> float:
+        """One scoring step for a predictor. Returns its size in posterior SDs."""
+        problem, predictor = self.problem, self.predictors[name]
+        score, info = self.scores(name)
+        noise = self.noise if name == "location" else np.ones(problem.blocks)
+        response = getattr(self.values, name) + score / info.clip(1e-300)
+        weight = info * noise[problem.block] ** 2
+        fit = self.quadratics[name] = Quadratic.of(predictor, problem.block, response, weight)
+        inverse = np.linalg.pinv(predictor.factor, rtol=0) / predictor.stretch[:, None, None]
+        old = np.matvec(fit.rotation, np.vecmat(self.coefficients[name] - predictor.mean, inverse))
+        step, before = fit.peak(noise) - old, self._fit(self.values) - (old**2).sum(1) / 2
+        for _ in range(12):
+            self.coefficients[name] = fit.coefficients(old + step)
+            linear = self._linear(name, self.coefficients[name])
+            self.values = self.values._replace(**{name: linear})
+            better = self._fit(self.values) - ((old + step) ** 2).sum(1) / 2 >= before - 1e-6
+            if better.all():
+                break
+            step[~better] /= 2
+        return float(np.abs(step * np.hypot(1, fit.strength / noise[:, None])).max())
+
+    def _newton(self, name: str) -> float:
+        """One Newton step for the scales or a shape. Returns its size in posterior SDs."""
+        now = self.free[name]
+        down, here, up = (
+            self._fit(self._with(self.free | {name: now + s})) for s in (-_STEP, 0, _STEP)
+        )
+        slope, curve = (up - down) / (2 * _STEP), (2 * here - up - down) / _STEP**2
+        if name == "scale":
+            slope -= now - np.log(self.problem.typical_scale)
+            if self.problem.family.additive:  # or the mode would ignore what the mean has fitted
+                slope += self.quadratics["location"].used(self.noise)
+        else:
+            slope, curve = slope.sum() - (now - _SHAPE_GUESS[name]), curve.sum(keepdims=True)
+        curve = curve.clip(0) + 1
+        step = (slope / curve).clip(-1, 1)
+        self.free[name], self.sd[name] = now + step, curve**-0.5
+        self.values = self._with(self.free)
+        return float(np.abs(step / self.sd[name]).max())

@@ -1,0 +1,1 @@
+"""What a fit says about any round: predictions, pointwise densities and hidden contexts."""

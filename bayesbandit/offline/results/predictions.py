@@ -1,0 +1,154 @@
+"""What a fit says about any observation: expected rewards, densities and new rewards."""
+
+import json
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+import xarray as xr
+from scipy.special import log_softmax, logsumexp
+
+from bayesbandit.grouping import chunks
+from bayesbandit.logs.schema import unpack
+from bayesbandit.offline.families import BY_NAME, Family, Values
+from bayesbandit.offline.problem import Problem
+from bayesbandit.offline.sensors import contexts, quadrature
+from bayesbandit.records import from_record
+from bayesbandit.validate import Array
+
+WORKSPACE = 4_000_000  # numbers in any one intermediate array
+
+
+def problem_of(tree: xr.DataTree) -> Problem:
+    """The problem that `fit` solved."""
+    if not isinstance(tree, xr.DataTree) or "reference" not in tree.attrs:
+        raise TypeError("expected the result of bayesbandit.fit")
+    reference = from_record(json.loads(tree.attrs["reference"]))
+    return Problem(unpack(tree["constant_data"].to_dataset()), reference)
+
+
+class Predictions:
+    """A fit's draws, flattened over chains. Every result has one row for each draw.
+
+    The methods take observations `y` (row, feature), the arms' positions (row,), and the rows'
+    positions in the log, which matter to a model with a change.
+    """
+
+    def __init__(self, problem: Problem, draws: dict[str, Array]) -> None:
+        self.problem, self.draws, self.count = problem, draws, len(draws["eta"])
+
+    @classmethod
+    def of(cls, problem: Problem, tree: xr.DataTree) -> Self:
+        """From what `fit` returned."""
+        groups = [tree[name] for name in ("posterior", "auxiliary") if name in tree]
+        found = {str(k): v.values for group in groups for k, v in group.data_vars.items()}
+        return cls(problem, {k: v.reshape(-1, *v.shape[2:]) for k, v in found.items()})
+
+    def thinned(self, count: int) -> Self:
+        """With about `count` of the draws."""
+        step = max(self.count // count, 1)
+        return type(self)(self.problem, {name: v[::step] for name, v in self.draws.items()})
+
+    @property
+    def linear(self) -> bool:
+        """Whether the expected reward now is yᵀη."""
+        problem = self.problem
+        straight = problem.sensing.estimate.gaussian if problem.sensing else True
+        return straight and problem.family.additive and not problem.reference.bends
+
+    def mean(self, y: Array, arm: Array, rounds: Array) -> Array:
+        """The expected reward, in the reward's own units."""
+        problem = self.problem
+        if self.linear and not problem.reference.change_at:
+            return _by_arm(self.draws["eta"], y, arm)
+        if problem.sensing and problem.family.additive:
+            x = problem.sensing.expected_context(y)
+            return self._baseline(y, arm) + _by_arm(self.draws["mu"], x, arm)
+        parts = self._parts(y, arm, rounds)
+        means = [(family.mean(p) * np.exp(weight)).sum(-1) for _, family, p, weight in parts]
+        return problem.low + problem.step * np.concatenate(means, axis=1)
+
+    def logpdf(self, y: Array, arm: Array, rounds: Array, r: Array) -> Array:
+        """log p(r | y), with x integrated out."""
+        parts = []
+        for part, family, values, log_weight in self._parts(y, arm, rounds):
+            each = family.logpdf(r[part, None], values) + log_weight
+            parts.append(each[..., 0] if each.shape[-1] == 1 else logsumexp(each, axis=-1))
+        return np.concatenate(parts, axis=1)
+
+    def draw(self, y: Array, arm: Array, rounds: Array, rng: np.random.Generator) -> Array:
+        """A new reward."""
+        parts = []
+        for _, family, values, log_weight in self._parts(y, arm, rounds):
+            if values.location.shape[-1] > 1:
+                node = pick(rng, log_weight)
+                values = Values(*(np.take_along_axis(v, node, -1) for v in values))
+            parts.append(family.draw(rng, values)[..., 0])
+        return np.concatenate(parts, axis=1)
+
+    def given(self, signal: Array, arm: Array) -> Values:
+        """The family's parameters, (draw, row, node), around the linear predictor `signal`."""
+        draws, family = self.draws, self.problem.family
+        values = Values(signal, **{name: draws[name][:, None, None] for name in family.shapes})
+        scale = draws.get("reward_sd", draws.get(family.scale or ""))
+        return values if scale is None else values._replace(scale=scale[:, arm, None])
+
+    def _parts(
+        self, y: Array, arm: Array, rounds: Array
+    ) -> Iterator[tuple[slice, Family, Values, Array]]:
+        """p(r | y) as a mixture with log weights, (draw, row, node), a few rows at a time."""
+        problem, draws, sensing = self.problem, self.draws, self.problem.sensing
+        nodes = quadrature.MOST_NODES if sensing and "residual_sd" not in draws else 1
+        nodes *= 64 if sensing and not sensing.estimate.gaussian else 1
+        for part in chunks(len(y), max(WORKSPACE // (self.count * nodes), 1)):
+            seen, played = y[part], arm[part]
+            if sensing:
+                yield part, *self._over_contexts(seen, played)
+                continue
+            signal = _by_arm(draws["eta"], seen, played)
+            if "extra" in draws:
+                terms = problem.design(seen, rounds[part])[:, seen.shape[1] :]
+                signal += _by_arm(draws["extra"], terms, played)
+            values = self.given(signal[..., None], played)
+            if (second := problem.second_design(seen)) is not None:
+                slopes = draws["noise_slope" if problem.reference.noise_by else "amount"]
+                values = values._replace(second=_by_arm(slopes, second, played)[..., None])
+            yield part, problem.family, values, np.zeros(1)
+
+    def _over_contexts(self, y: Array, arm: Array) -> tuple[Family, Values, Array]:
+        sensing, draws, log_weight = self.problem.sensing, self.draws, np.zeros((1, 1))
+        assert sensing
+        if sensing.estimate.gaussian:
+            signal = _by_arm(draws["eta"], y, arm)[..., None]
+            var = draws["hidden_sd"][:, arm, None] ** 2
+        else:
+            means, log_weight, covs = contexts.mixture(sensing.estimate, y[:, sensing.sensed])
+            mu = draws["mu"][:, arm]
+            signal = self._baseline(y, arm)[..., None] + np.matvec(means, mu)
+            var = (
+                0 * signal if covs is None else np.einsum("tkij,dti,dtj->dtk", covs, mu, mu).clip(0)
+            )
+        family = self.problem.reference.family
+        family, values, nodes = quadrature.integrate(
+            family, self.given(signal, arm), var, log_softmax
+        )
+        arrays = np.broadcast_arrays(*values, log_weight[..., None] + nodes)
+        *flat, log_weight = (array.reshape(*array.shape[:2], -1) for array in arrays)
+        return BY_NAME[family], Values(*flat), log_weight
+
+    def _baseline(self, y: Array, arm: Array) -> Array:
+        at = self.problem.rows.intercept
+        return self.draws["eta"][:, arm, at] * y[:, at] * (at >= 0)
+
+
+def pick(rng: np.random.Generator, log_weight: Array) -> Array:
+    """An index along the last axis, which is kept, drawn in proportion to the weights."""
+    total = np.exp(log_weight - log_weight.max(-1, keepdims=True)).cumsum(-1)
+    return (total < rng.random(total[..., -1:].shape) * total[..., -1:]).sum(-1, keepdims=True)
+
+
+def _by_arm(coefficients: Array, design: Array, arm: Array) -> Array:
+    out = np.empty((len(design), len(coefficients)))
+    for one in np.unique(arm):
+        out[arm == one] = design[arm == one] @ coefficients[:, one].T
+    return out.T

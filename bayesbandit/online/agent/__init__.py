@@ -1,0 +1,1 @@
+"""The live agent, its journal, and replays of that journal."""

@@ -1,0 +1,38 @@
+"""What an agent returns for one round."""
+
+import numpy as np
+
+from bayesbandit.online.policies import probabilities
+from bayesbandit.validate import Array, Label
+
+
+class Decision:
+    """The `arm` to play. `id` is for `Agent.update`, and is the round's `time` in the log."""
+
+    __slots__ = ("_law", "_setting", "arm", "id")
+
+    def __init__(self, id: int, arm: Label, law: Array, setting: tuple[float, Array]) -> None:
+        self.id, self.arm, self._law, self._setting = id, arm, law, setting
+
+    @property
+    def probabilities(self) -> Array:
+        """Each arm's probability at this decision, in the order that `Agent.arms` then had.
+
+        It is computed when read, and later rewards do not change it.
+        """
+        floor, active = self._setting
+        return chances(self._law[None], floor)[0, active]
+
+    def __repr__(self) -> str:
+        return f"Decision(id={self.id}, arm={self.arm!r})"
+
+
+def chances(laws: Array, floor: float) -> Array:
+    """(row, arm): choice probabilities, from what `score_law` wrote for each row."""
+    mean, dof, loadings = laws[..., 0].copy(), laws[..., 1].copy(), laws[..., 2:]
+    if loadings.shape[-1] == 1:
+        found = probabilities.independent(mean, loadings[..., 0].copy(), dof)
+    else:
+        found = probabilities.correlated(mean, loadings, dof[:, 0])
+    available = mean > -np.inf
+    return floor * available + (1 - floor * available.sum(1, keepdims=True)).clip(0) * found

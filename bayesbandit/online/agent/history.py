@@ -1,0 +1,124 @@
+"""Move between an agent's journal and the log schema, and rebuild its past probabilities."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesbandit.logs.schema import Rows, pack, unpack, with_pending
+from bayesbandit.online.agent.decision import chances
+from bayesbandit.online.agent.journal import (
+    DECISIONS,
+    REWARDS,
+    Fading,
+    Journal,
+    new_journal,
+    replay,
+)
+from bayesbandit.online.beliefs.normal.learner import Learner
+from bayesbandit.online.policies.policies import Policy, Thompson
+from bayesbandit.online.policies.scoring import Rule
+from bayesbandit.records import from_record
+from bayesbandit.validate import Array, Label
+from bayesbandit.world.rounds import INTERCEPT
+
+
+def to_log(journal: Journal, arms: list[Label], features: list[str], common: bool) -> xr.Dataset:
+    """A copy of the journal. `rewards_known` and `reward_rank` record what was known when."""
+    count, rewards = journal.tally[DECISIONS], journal.tally[REWARDS]
+    rank = np.zeros(count, np.int64)
+    rank[journal.arrivals[:rewards]] = np.arange(rewards) + 1
+    extras: dict[str, Any] = {
+        "propensity": (("time",), journal.propensity[:count].copy()),
+        "rewards_known": (("time",), journal.known[:count].copy()),
+        "reward_rank": (("time",), rank),
+    }
+    if journal.rescaled[:count].any():
+        extras["rescaled"] = ("time",), journal.rescaled[:count].copy()
+    if not journal.available[:count].all():
+        extras["available"] = ("time", "arm"), journal.available[:count].copy()
+    y = (journal.y[:count, 0] if common else journal.y[:count]).copy()
+    outcome = journal.action[:count], journal.reward[:count].copy()
+    return pack(y, *outcome, arms, features, np.arange(count) + 1, **extras)
+
+
+def from_log(log: xr.Dataset) -> tuple[Journal, Rows]:
+    """A journal that holds the log's rounds, pending ones too, and those rounds as `Rows`."""
+    log, waiting = with_pending(log)
+    rows = unpack(log, allow_empty=True)
+    count, arms = len(rows), len(rows.arms)
+    journal = new_journal(count + 64, arms if "arm" in log.y.dims else 1, arms, len(rows.features))
+    journal.y[:count], journal.action[:count] = rows.y, rows.action
+    journal.available[:count] = True if rows.available is None else rows.available
+    journal.reward[:count] = np.where(waiting, np.nan, rows.reward)
+    for name in {"propensity", "rescaled"} & set(log):
+        getattr(journal, str(name))[:count] = log[name].values
+    rewarded = np.flatnonzero(~waiting)
+    journal.known[:count] = np.searchsorted(rewarded, np.arange(count))  # as if never late
+    if "reward_rank" in log:
+        # The log may be a slice, so count again among the rewards that it has.
+        rank = log["reward_rank"].values[rewarded]
+        rewarded = rewarded[np.argsort(rank)]
+        known = np.searchsorted(np.sort(rank), log["rewards_known"].values, side="right")
+        if (known > journal.known[:count]).any() or (np.diff(known) < 0).any():
+            raise ValueError("the log's rounds are not in the order in which they were played")
+        journal.known[:count] = known
+    journal.arrivals[: len(rewarded)] = rewarded
+    journal.tally[:] = count, len(rewarded)
+    return journal, rows
+
+
+def tally(journal: Journal, arms: list[Label]) -> pd.DataFrame:
+    """Each arm's decisions, how many are pending, and the mean of the rewards."""
+    count = journal.tally[DECISIONS]
+    reward = pd.Series(journal.reward[:count]).groupby(
+        pd.Categorical.from_codes(journal.action[:count], arms), observed=False
+    )
+    return pd.DataFrame(
+        {
+            "decisions": reward.size(),
+            "pending": reward.size() - reward.count(),
+            "mean_reward": reward.mean(),
+        }
+    )
+
+
+def logged_policy(log: xr.Dataset) -> Policy:
+    """The policy that made the log, if it says, and otherwise the default."""
+    if "policy" in log.attrs:
+        return from_record(json.loads(log.attrs["policy"]))
+    if "policies" in log.attrs and "policy" in log.coords:
+        return from_record(json.loads(log.attrs["policies"])[str(log["policy"].item())])
+    return Thompson()
+
+
+def logged_inputs(log: xr.Dataset, rows: Rows) -> tuple[list[Any], bool]:
+    """What `choose` should take to make the log's features, and whether it adds an intercept."""
+    features = rows.features.tolist()
+    if "inputs" in log.attrs:
+        inputs = from_record(json.loads(log.attrs["inputs"]))
+        made = [name for one in inputs for name in one.features]
+        if features in (made, [INTERCEPT, *made]):
+            return inputs, features != made
+    intercept = rows.intercept == 0 and bool(rows.chosen[0, 0] == 1)
+    return features[intercept:], intercept
+
+
+def past_chances(
+    learner: Learner, rule: Rule, journal: Journal, fading: Fading, first: int, law: tuple[int, int]
+) -> Iterator[tuple[slice, Callable[[], Array]]]:
+    """Replay the journal on a fresh learner, from row `first` on.
+
+    Each block of rows comes with a call that integrates every arm's probability, on any thread.
+    """
+    count, size = int(journal.tally[DECISIONS]), max(2**15 // (law[0] * law[1]), 1)
+    state = learner, rule, journal._replace(tally=np.zeros(2, np.int64)), fading
+    replay(*state, first, journal.known[first], np.empty((0, 0, 0)))
+    for start in range(first, count, size):
+        stop = min(start + size, count)
+        replay(*state, stop, journal.known[stop - 1], laws := np.empty((stop - start, *law)))
+        yield slice(start, stop), partial(chances, laws, rule.floor)

@@ -1,0 +1,190 @@
+"""An agent's history, and the kernels that write and replay it.
+
+The belief is a function of the history alone, so replaying it rebuilds any past policy.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.typed import List
+
+from bayesbandit.compiled import kernel, step
+from bayesbandit.online.beliefs.normal.learner import Learner, learn, refresh, upkeep
+from bayesbandit.online.beliefs.statistics import flush
+from bayesbandit.online.policies.scoring import Rule, choose, score_law
+from bayesbandit.validate import MAX_MAGNITUDE, Array
+
+DECISIONS, REWARDS = 0, 1
+NOT_FINITE, UNKNOWN, REPEATED = -1, -2, -3
+FADES = 16  # Forgetting is applied in this many steps for each half-life.
+
+
+class Journal(NamedTuple):
+    """Arrays with room to spare. Row t is decision number t + 1."""
+
+    y: Array  # (row, view, feature)
+    available: Array  # (row, arm)
+    action: Array
+    reward: Array  # NaN while pending
+    propensity: Array  # NaN until it is asked for
+    known: Array  # how many rewards had arrived when the decision was made
+    arrivals: Array  # the rows whose rewards have arrived, in that order
+    rescaled: Array  # whether the prior was scaled afresh after this row's reward
+    tally: Array  # the numbers of decisions and of rewards
+
+
+class Fading(NamedTuple):
+    """After every `period` decisions, all evidence is multiplied by `rate`."""
+
+    period: int
+    rate: float
+
+    @classmethod
+    def of(cls, half_life: float | None) -> "Fading":
+        """For evidence that halves in `half_life` decisions, or never."""
+        if half_life is None:
+            return cls(2**62, 1.0)
+        period = int(np.clip(half_life // FADES, 1, 2**62))
+        return cls(period, 0.5 ** (period / half_life))
+
+
+def new_journal(
+    rows: int, views: int, arms: int, features: int, old: Journal | None = None
+) -> Journal:
+    """An empty journal, or a larger copy of `old`."""
+    journal = Journal(
+        np.zeros((rows, views, features)),
+        np.zeros((rows, arms), bool),
+        np.zeros(rows, np.int64),
+        np.full(rows, np.nan),
+        np.full(rows, np.nan),
+        np.zeros(rows, np.int64),
+        np.zeros(rows, np.int64),
+        np.zeros(rows, bool),
+        np.zeros(2, np.int64),
+    )
+    for new, filled in zip(journal, old or (), strict=False):
+        new[tuple(map(slice, filled.shape))] = filled
+    return journal
+
+
+@kernel
+def box(
+    learner: Learner, rule: Rule, journal: Journal, fading: Fading, rng: np.random.Generator
+) -> Any:
+    """The state as one typed list. Passing its thirty arrays would cost more than a decision."""
+    state = List()
+    state.append((learner, rule, journal, fading, rng))
+    return state
+
+
+@kernel
+def decide(state: Any, y: Array, available: Array, law: Array) -> int:
+    """Choose for the flat observation `y`, which lacks the intercept, and fill `law`."""
+    learner, rule, journal, fading, rng = state[0]
+    t = journal.tally[DECISIONS]
+    if not stage(journal, learner.start.intercept + 1, y, available):
+        return NOT_FINITE
+    score_law(learner, rule, journal.y[t], available, law)
+    journal.action[t] = arm = choose(learner, rule, journal.y[t], available, rng)
+    journal.known[t] = journal.tally[REWARDS]
+    _advance(learner, journal, fading)
+    return arm
+
+
+@step
+def stage(journal: Journal, first: int, y: Array, available: Array) -> bool:
+    """Write an observation to the next row, which does not count until a decision is made."""
+    t, (_, views, size) = journal.tally[DECISIONS], journal.y.shape
+    finite = True
+    for value in y:
+        finite &= abs(value) < MAX_MAGNITUDE
+    for view in range(views):
+        journal.y[t, view, 0] = 1.0
+        for j in range(size - first):
+            journal.y[t, view, first + j] = y[view * (size - first) + j]
+    for arm in range(len(available)):
+        journal.available[t, arm] = available[arm]
+    return finite
+
+
+@kernel
+def receive(state: Any, row: int, reward: float) -> int:
+    """Learn a decision's reward, or return why not, with nothing changed."""
+    learner, _, journal, fading, _ = state[0]
+    if not 0 <= row < journal.tally[DECISIONS]:
+        return UNKNOWN
+    if not np.isnan(journal.reward[row]):
+        return REPEATED
+    if not abs(reward) < MAX_MAGNITUDE:
+        return NOT_FINITE
+    journal.reward[row], journal.arrivals[journal.tally[REWARDS]] = reward, row
+    _absorb(learner, journal, fading)
+    return 0
+
+
+@kernel
+def replay(
+    learner: Learner,
+    rule: Rule,
+    journal: Journal,
+    fading: Fading,
+    stop: int,
+    rewards: int,
+    laws: Array,
+) -> None:
+    """Go on through a filled journal until its tally is `stop` decisions and `rewards` rewards.
+
+    If `laws` is not empty, it gets the law of the scores at each decision on the way.
+    """
+    first = journal.tally[DECISIONS]
+    for t in range(first, stop + 1):
+        while journal.tally[REWARDS] < (journal.known[t] if t < stop else rewards):
+            _absorb(learner, journal, fading)
+        if t < stop:
+            if len(laws):
+                score_law(learner, rule, journal.y[t], journal.available[t], laws[t - first])
+            _advance(learner, journal, fading)
+
+
+@kernel
+def laws_now(learner: Learner, rule: Rule, y: Array, available: Array, laws: Array) -> None:
+    """The law of the scores for each of several observations, with no decision made."""
+    for t in range(len(y)):
+        score_law(learner, rule, y[t], available[t], laws[t])
+
+
+@kernel
+def weight(fading: Fading, decisions: int, row: Any) -> Any:
+    """What a row's evidence counts for once `decisions` have been made, however late it came."""
+    age = decisions // fading.period - (row + 1) // fading.period
+    return np.maximum(fading.rate ** (1.0 * age), 1e-100)
+
+
+@kernel
+def _absorb(learner: Learner, journal: Journal, fading: Fading) -> None:
+    row = journal.arrivals[journal.tally[REWARDS]]
+    arm, counts = journal.action[row], weight(fading, journal.tally[DECISIONS], row)
+    journal.tally[REWARDS] += 1
+    y = journal.y[row, min(arm, journal.y.shape[1] - 1)]
+    if learn(learner, arm, y, journal.reward[row], counts):
+        upkeep(learner)
+    if journal.rescaled[row]:
+        refresh(learner)
+
+
+@kernel
+def _advance(learner: Learner, journal: Journal, fading: Fading) -> None:
+    journal.tally[DECISIONS] += 1
+    if journal.tally[DECISIONS] % fading.period:
+        return
+    # Only the evidence fades. The belief is then rebuilt on the whole prior.
+    evidence = learner.evidence
+    for block in range(len(evidence.pulls)):
+        flush(evidence, block)
+        rate = fading.rate if evidence.pulls[block] > 1e-30 else 0.0
+        evidence.pulls[block] *= rate
+        for row in evidence.data[block]:
+            for j in range(len(row)):
+                row[j] *= np.sqrt(rate)
+    refresh(learner)

@@ -1,0 +1,1 @@
+"""Online models, and the Gaussian posteriors that they give."""

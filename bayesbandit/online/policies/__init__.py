@@ -1,0 +1,1 @@
+"""From a posterior to a choice, and the probability of each choice."""

@@ -1,0 +1,125 @@
+"""The policies: a belief, and a way of turning it into a choice."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bayesbandit import validate
+from bayesbandit.online.beliefs.prior import FixedPrior, Prior, check_prior
+from bayesbandit.online.policies import scoring
+from bayesbandit.records import recordable, settle
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What all policies share. Ties between arms are broken at random."""
+
+    prior: Prior = field(default_factory=Prior)
+
+    kind: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        settle(self, prior=check_prior(self.prior))
+        for name in ({"floor"} if self.adapts else {"explore", "floor"}) & set(vars(self)):
+            settle(self, **{name: validate.number(name, getattr(self, name), closed=True)})
+        if self.adapts and self.prior.learn is None and not isinstance(self.prior, FixedPrior):
+            settle(self, prior=replace(self.prior, learn=True))
+
+    @property
+    def adapts(self) -> bool:
+        """Whether it sets its own exploration."""
+        return False
+
+    def rule(self, arms: int, features: int) -> scoring.Rule:
+        """The settings that the kernels use."""
+        floor = getattr(self, "floor", 0.0)
+        if floor * arms > 1 + 1e-12:
+            raise ValueError(f"floor is {floor:g}, but {arms} arms cannot each get over 1/{arms}")
+        work = np.zeros((5, max(arms, features)))
+        explore = 1.0 if self.adapts else getattr(self, "explore", 0.0)
+        return scoring.Rule(self.kind, explore, self.adapts, floor, work)
+
+
+@recordable
+@dataclass(frozen=True)
+class Thompson(Policy):
+    """Draw parameters from the belief, and play the arm that is best under them.
+
+    Parameters
+    ----------
+    prior
+        With `Prior.paper(v)` this is the paper's Algorithm 1.
+    explore
+        Multiplies the SD of the draw, and leaves the belief alone. At 1, each arm is played with
+        the probability that it is the best. Less usually lowers regret, but risks locking in.
+        "auto" sets it for each arm and round: little while the observations' own variety keeps
+        the arm about as well known as the leader, and 1 once it does not.
+    floor
+        The least probability of each available arm.
+    """
+
+    explore: float | str = 1.0
+    floor: float = 0.0
+
+    kind = scoring.DRAW
+
+    @property
+    def adapts(self) -> bool:
+        """Whether `explore` is "auto"."""
+        if isinstance(self.explore, str) and self.explore != "auto":
+            raise ValueError(f"explore must be a number or 'auto', not {self.explore!r}")
+        return isinstance(self.explore, str)
+
+
+@recordable
+@dataclass(frozen=True)
+class UCB(Policy):
+    """Play the arm whose mean plus `explore` posterior scales is highest."""
+
+    explore: float = 2.0
+    floor: float = 0.0
+
+    kind = scoring.BOUND
+
+
+@recordable
+@dataclass(frozen=True)
+class Greedy(Policy):
+    """Play the arm whose posterior mean is highest. With a `floor` this is ε-greedy."""
+
+    floor: float = 0.0
+
+    kind = scoring.BOUND
+
+
+@recordable
+@dataclass(frozen=True)
+class Uniform(Policy):
+    """Play at random. The belief is still kept, under `prior`."""
+
+    kind = scoring.UNIFORM
+
+
+@recordable
+@dataclass(frozen=True)
+class Oracle(Policy):
+    """Play the best arm given y and the true η. It exists only in simulations."""
+
+    kind = scoring.ORACLE
+
+
+def check_policy(policy: Any) -> Policy:
+    """The given policy, if it is one."""
+    if not isinstance(policy, Policy):
+        raise TypeError(f"expected a policy, such as Thompson(), but got {policy!r}")
+    return policy
+
+
+def named_policies(policies: Any) -> dict[Any, Any]:
+    """Policies by name, from a mapping, from one policy, or from None for the default."""
+    if not isinstance(policies, Mapping):
+        policy = Thompson() if policies is None else check_policy(policies)
+        return {type(policy).__name__.lower(): policy}
+    return dict(zip(validate.labels("policies", policies), policies.values(), strict=True))

@@ -1,0 +1,136 @@
+"""Run policies against a world."""
+
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesbandit import runtime, validate
+from bayesbandit.online.policies.policies import Policy, check_policy, named_policies
+from bayesbandit.online.simulator.job import Job
+from bayesbandit.records import to_json, to_record
+from bayesbandit.validate import Array
+from bayesbandit.version import __version__
+from bayesbandit.world.rounds import Environment, check_world
+
+
+def simulate(
+    world: Environment,
+    policies: Mapping[str, Policy] | Policy | None = None,
+    horizon: int = 5000,
+    replicates: int = 50,
+    seed: int | None = None,
+    observations: bool = False,
+    *,
+    checkpoints: Iterable[int] | None = None,
+    prob: float = 0.9,
+    threads: int | None = None,
+    progress: bool = True,
+) -> xr.Dataset:
+    """Play each policy for `horizon` rounds, `replicates` times over.
+
+    Within a replicate all policies meet the same observations and noise. A policy's results depend
+    on the seed alone: not on the threads, the other policies, or how many replicates follow.
+
+    Parameters
+    ----------
+    world
+        A `World` or a `TableWorld`.
+    policies
+        Policies by name. `Thompson()` by default.
+    observations
+        Whether to keep `y`. Then `run.sel(policy=..., replicate=...)` is a log.
+    checkpoints
+        The round counts at which to keep the belief. By default 10, 20, 50, 100, ... and `horizon`.
+    prob
+        The mass of the intervals kept at checkpoints.
+    threads
+        All cores by default.
+
+    Returns
+    -------
+    xr.Dataset
+        By policy and replicate: `action`, `reward` and cumulative `regret` (time); `eta_mean`,
+        `eta_sd`, `eta_lower` and `eta_upper` (checkpoint, arm, feature); `residual_sd`, `pulls`
+        and `error`, which is ‖eta_mean − eta_true‖ (checkpoint, arm). The attributes record the
+        world, policies, seed and version.
+    """
+    world, policies = check_world(world), named_policies(policies)
+    horizon, prob = validate.whole("horizon", horizon), validate.number("prob", prob, high=1)
+    threads = runtime.cores() if threads is None else validate.whole("threads", threads)
+    job = Job(
+        world,
+        [check_policy(policy) for policy in policies.values()],
+        horizon,
+        range(validate.whole("replicates", replicates)),
+        validate.seed(seed),
+        checkpoint_rounds(checkpoints, horizon),
+        observations,
+    )
+    with (
+        runtime.serial_blas(),
+        runtime.progress_bar(horizon * replicates, "simulating", " rounds", progress) as bar,
+        ThreadPoolExecutor(threads) as pool,
+    ):
+        queue = iter(job.replicates)
+
+        def work() -> None:
+            for slot in queue:
+                if job.stop.is_set():
+                    return
+                job.run(slot, bar.update)
+
+        try:
+            list(runtime.completed(pool, ((None, work) for _ in range(threads)), threads))
+        finally:
+            job.stop.set()  # After Ctrl-C, the threads end with their current block.
+    return _dataset(job, tuple(policies), prob)
+
+
+def checkpoint_rounds(checkpoints: Iterable[int] | None, horizon: int, first: int = 10) -> Array:
+    """Sorted round counts that end at `horizon`: the given ones, or 1-2-5 steps from `first`."""
+    if checkpoints is None:
+        steps = (m * 10**power for power in range(len(str(horizon))) for m in (1, 2, 5))
+        checkpoints = (count for count in steps if first <= count < horizon)
+    if not isinstance(checkpoints, Iterable):
+        raise ValueError(f"checkpoints must be a list of round counts, not {checkpoints!r}")
+    counts = sorted({validate.whole("a checkpoint", count) for count in checkpoints} | {horizon})
+    if counts[-1] > horizon:
+        raise ValueError(f"checkpoint {counts[-1]:,} is past the last round, {horizon:,}")
+    return np.array(counts, np.int64)
+
+
+def _dataset(job: Job, names: tuple[Any, ...], prob: float) -> xr.Dataset:
+    world, arms = job.world, np.array(job.world.arms)
+    by_time = "policy", "replicate", "time"
+    by_feature = "policy", "replicate", "checkpoint", "arm", "feature"
+    variables: dict[str, Any] = {
+        "action": (by_time, arms[job.action]),
+        "reward": (by_time, job.outcome[:, :, 0]),
+        "regret": (by_time, job.outcome[:, :, 1]),
+        **{name: (by_feature[: values.ndim], values) for name, values in job.kept(prob).items()},
+        "eta_true": (("arm", "feature"), world.eta.copy()),
+    }
+    if job.observations and world.common:
+        variables["y"] = ("replicate", "time", "feature"), job.y[:, :, 0]
+    elif job.observations:
+        variables["y"] = ("replicate", "time", "arm", "feature"), job.y
+    coords = {
+        "policy": np.array(names),
+        "replicate": np.array(job.replicates),
+        "time": np.arange(1, job.horizon + 1),
+        "checkpoint": job.checkpoints,
+        "arm": arms,
+        "feature": np.array(world.feature_labels),
+    }
+    attrs = {
+        "world": to_json(world.record()),
+        "policies": to_json(dict(zip(names, to_record(job.policies), strict=True))),
+        "parameters": "shared" if world.shared else "per arm",
+        "prob": prob,
+        "seed": validate.storable(job.seed),
+        "version": __version__,
+    }
+    return xr.Dataset(variables, coords, attrs)

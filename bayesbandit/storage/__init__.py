@@ -1,0 +1,1 @@
+"""Writing results to disk, and opening them again."""

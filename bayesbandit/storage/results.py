@@ -1,0 +1,92 @@
+"""`save` and `load`, for every kind of result. Each kind's code is imported only when it is met."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesbandit.records import from_record, to_json, to_record
+from bayesbandit.storage import files
+from bayesbandit.world.synthetic import World
+from bayesbandit.world.table import TableWorld
+
+_ON_DEMAND = ["log_likelihood", "posterior_predictive"]
+
+
+def save(obj: Any, path: files.PathLike) -> None:
+    """Write a log, run, fit, comparison, world or agent, or any Dataset or DataTree, as netCDF.
+
+    An earlier file at `path` stays whole until the new one is complete. Plain xarray opens the
+    result. A fit's pointwise groups are not stored, as `load` can compute them again.
+    """
+    files.write({Path(path): encode(obj)})
+
+
+def encode(obj: Any) -> bytes:
+    """What `save` writes."""
+    if isinstance(obj, xr.Dataset):
+        return files.encode(xr.DataTree(obj), "dataset")
+    if isinstance(obj, xr.DataTree):
+        return files.encode(_without_pointwise(obj), "tree")
+    if isinstance(obj, World | TableWorld):
+        record = to_record(obj)
+        # A table is the one large part, so it goes in variables.
+        large = {"table": ("row", "column"), "labels": ("row",)}
+        arrays = {name: (dims, record.pop(name)) for name, dims in large.items() if name in record}
+        return files.encode(
+            xr.DataTree(xr.Dataset(arrays, attrs={"world": to_json(record)})), "world"
+        )
+    if (kind := getattr(obj, "stored_as", None)) is None:
+        raise TypeError(f"cannot save a {type(obj).__name__}")
+    tree = obj.to_tree()
+    if "fit" in tree:
+        tree["fit"] = _without_pointwise(obj.fit)
+    return files.encode(tree, kind)
+
+
+def load(path: files.PathLike) -> Any:
+    """Read what `save` wrote, or a sweep's store. The file is closed afterwards."""
+    if (folder := Path(path).expanduser()).is_dir():
+        from bayesbandit.storage import store
+
+        return store.read(folder)
+    tree, kind = files.read(path)
+    match kind:
+        case "dataset":
+            return tree.to_dataset()
+        case "tree":
+            return _with_pointwise(tree)
+        case "world":
+            arrays = {name: np.asarray(values) for name, values in tree.data_vars.items()}
+            return from_record(json.loads(tree.attrs["world"]) | arrays)
+        case "agent":
+            from bayesbandit.online.agent.agent import Agent
+
+            return Agent.from_tree(tree)
+        case "comparison":
+            from bayesbandit.checks.comparison import Comparison
+
+            return Comparison.from_tree(tree, _with_pointwise(tree.children["fit"].copy()))
+    raise ValueError(f"{path} holds a {kind!r}, which needs a newer bayesbandit")
+
+
+def _without_pointwise(tree: xr.DataTree) -> xr.DataTree:
+    """Drop the groups that are computed on demand, unless the user has changed them."""
+    if "reference" not in tree.attrs or "posterior" not in tree:
+        return tree
+    from bayesbandit.offline.results.pointwise import untouched
+
+    dropped = [name for name in _ON_DEMAND if untouched(tree, name)]
+    tree = tree.drop_nodes(dropped)
+    tree.attrs = tree.attrs | ({"on_demand": " ".join(dropped)} if dropped else {})
+    return tree
+
+
+def _with_pointwise(tree: xr.DataTree) -> xr.DataTree:
+    if "on_demand" not in tree.attrs:
+        return tree
+    from bayesbandit.offline.results.pointwise import attach_pointwise
+
+    return attach_pointwise(tree, groups=tree.attrs.pop("on_demand").split())
