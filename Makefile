@@ -3,16 +3,14 @@ BIN := $(VENV)/bin
 
 .PHONY: install demo test lint benchmark study notebooks docs
 
-install: $(VENV)/.installed $(VENV)/.kernels
+install: $(VENV)/.installed
 
+# An environment whose Python is gone or unsupported is made again. Other folders are never cleared.
 $(VENV)/.installed: pyproject.toml
-	@test -x $(BIN)/python || { python=$$(sh scripts/find-python) && "$$python" -m venv $(VENV); }
+	@PYTHON=$(BIN)/python sh scripts/find-python >/dev/null 2>&1 || { \
+	  python=$$(sh scripts/find-python) && \
+	  "$$python" -m venv $$(test -f $(VENV)/pyvenv.cfg && echo --clear) $(VENV); }
 	$(BIN)/python -m pip install --quiet --editable '.[test]'
-	@touch $@
-
-# Numba's cache notices a change to a kernel's own file, but not to the files that it calls.
-$(VENV)/.kernels: $(wildcard bayesbandit/*.py bayesbandit/*/*.py) | $(VENV)/.installed
-	@find bayesbandit -name '*.nb[ic]' -delete
 	@touch $@
 
 demo: install

@@ -2,7 +2,9 @@ from .checks.calibration import calibrate as calibrate
 from .checks.compare import compare as compare
 from .checks.comparison import Comparison as Comparison
 from .checks.coverage import coverage as coverage
+from .errors import InputError as InputError
 from .evaluation.evaluate import evaluate as evaluate
+from .logs.design import Design as Design
 from .logs.reading.read_log import read_log as read_log
 from .offline.fit import fit as fit
 from .offline.model import build_model as build_model
@@ -11,7 +13,10 @@ from .offline.results.hidden import hidden_context as hidden_context
 from .offline.results.pointwise import loo as loo
 from .online.agent.agent import Agent as Agent
 from .online.agent.decision import Decision as Decision
+from .online.beliefs.approximation import Approximation as Approximation
+from .online.beliefs.belief import Belief as Belief
 from .online.beliefs.posterior import posterior as posterior
+from .online.beliefs.predict import predict as predict
 from .online.beliefs.prior import Prior as Prior
 from .online.policies.policies import UCB as UCB
 from .online.policies.policies import Greedy as Greedy

@@ -6,20 +6,35 @@ from typing import Any, cast
 import numba
 import numpy as np
 
+from bayesbandit.caches import source_digest
 from bayesbandit.validate import Array
 
+CACHE_LINE = 64  # bytes
 _OPTIONS: dict[str, Any] = {
-    "cache": True,
     "nogil": True,
+    "no_cfunc_wrapper": True,
     "error_model": "numpy",
     # Enough to vectorise sums, while infinities and NaN keep their meaning.
     "fastmath": {"reassoc", "contract"},
 }
 
+# Unpacking a tuple of thirty arrays for Python takes longer to compile than most kernels do.
+_INNER = {"no_cpython_wrapper": True}
+
+
+def cached(compiler: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
+    """Apply one of Numba's decorators, with a cache on disk that only this source can use."""
+    # Numba names a function's cache files after it.
+    function.__qualname__ += f"_{source_digest(function.__module__)}"
+    try:
+        return compiler(cache=True, **options)(function)
+    except RuntimeError:  # Numba has found no folder that it can write to.
+        return compiler(**options)(function)
+
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile on first use, cache on disk, and release the GIL while running."""
-    return cast(F, numba.njit(**_OPTIONS)(function))
+    return cast(F, cached(numba.njit, function, **_OPTIONS))
 
 
 def ordered[F: Callable[..., Any]](function: F) -> F:
@@ -28,7 +43,7 @@ def ordered[F: Callable[..., Any]](function: F) -> F:
     Numba optimises a kernel again inside each caller, and which copy runs depends on whether it
     came from the cache. Where those would round differently, a seed would not fix every digit.
     """
-    return cast(F, numba.njit(**_OPTIONS | {"fastmath": False})(function))
+    return cast(F, cached(numba.njit, function, **_OPTIONS | {"fastmath": False}))
 
 
 def step[F: Callable[..., Any]](function: F) -> F:
@@ -36,19 +51,29 @@ def step[F: Callable[..., Any]](function: F) -> F:
 
     Reference counting is off: on small problems it costs more than the arithmetic.
     """
-    return cast(F, numba.njit(**_OPTIONS, _nrt=False, forceinline=True)(function))
+    return cast(F, numba.njit(**_OPTIONS | _INNER, _nrt=False, forceinline=True)(function))
+
+
+def ordered_step[F: Callable[..., Any]](function: F) -> F:
+    """A piece of an `ordered` kernel."""
+    return cast(F, numba.njit(**_OPTIONS | _INNER | {"fastmath": False}, _nrt=False)(function))
+
+
+def inner[F: Callable[..., Any]](function: F) -> F:
+    """A kernel that only other kernels call."""
+    return cast(F, numba.njit(**_OPTIONS | _INNER)(function))
 
 
 def bridge[F: Callable[..., Any]](function: F) -> F:
     """Compile a function whose `numba.objmode` block lets a kernel call plain Python."""
-    return cast(F, numba.njit(cache=True)(function))
+    return cast(F, cached(numba.njit, function))
 
 
 def aligned_zeros(*shape: int) -> Array:
     """Zeros that start on a cache line, so that vector loads and stores never straddle two."""
     size = int(np.prod(shape))
-    room = np.zeros(size + 8)
-    first = -room.ctypes.data % 64 // 8
+    room = np.zeros(size + CACHE_LINE // 8)
+    first = -room.ctypes.data % CACHE_LINE // room.itemsize
     return room[first : first + size].reshape(shape)
 
 

@@ -1,8 +1,17 @@
-"""Split rows into groups."""
+"""Split rows into groups, and find the group of an arm."""
+
+from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from bayesbandit.validate import Array
+
+
+@register_jitable
+def entry(arm: Any, length: int) -> Any:
+    """Where an arm's entry is, on an axis that has one for each arm or a single one for all."""
+    return arm * (length > 1)
 
 
 def chunks(rows: int, size: int) -> list[slice]:

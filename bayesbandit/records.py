@@ -7,7 +7,20 @@ from typing import Any
 
 import numpy as np
 
+import bayesbandit
+from bayesbandit.errors import InputError
+
 _TYPES: dict[str, type] = {}
+
+
+class Setting:
+    """A dataclass that equals another with the same arguments, arrays included."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and digest(to_record(self)) == digest(to_record(other))
+
+    def __hash__(self) -> int:
+        return hash(digest(to_record(self)))
 
 
 def recordable[T: type](cls: T) -> T:
@@ -36,6 +49,10 @@ def from_record(record: Any) -> Any:
     """The inverse of `to_record`. Arguments are checked again, as if a user had typed them."""
     if isinstance(record, dict):
         arguments = {name: from_record(value) for name, value in record.items() if name != "type"}
+        if record["type"] not in _TYPES:  # Public names are imported on first use.
+            getattr(bayesbandit, record["type"].removeprefix("Fixed"), None)
+        if record["type"] not in _TYPES:
+            raise InputError(f"a {record['type']!r} needs a newer bayesbandit")
         return _TYPES[record["type"]](**arguments)
     if isinstance(record, list) and record and isinstance(record[0], dict):
         return [from_record(item) for item in record]
@@ -52,6 +69,7 @@ def digest(record: Any) -> str:
 
     def of_array(value: Any) -> Any:
         array = np.ascontiguousarray(value)
+        array = array + 0.0 if array.dtype.kind == "f" else array  # turns -0.0 into 0.0
         return array.shape, hashlib.sha256(array.tobytes()).hexdigest()
 
     return hashlib.sha256(json.dumps(record, default=of_array).encode()).hexdigest()

@@ -1,16 +1,22 @@
 """What long computations share: cores, BLAS threads and a progress bar."""
 
 import os
-from collections.abc import Callable, Generator, Iterable
+import sys
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from contextlib import AbstractContextManager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import islice
-from typing import Any
 
 import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, so that the controller finds it.
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
+
+# Seconds before a bar appears, and between its updates. Each update adds to a redirected output.
+_WATCHED, _REDIRECTED = {"delay": 2, "mininterval": 0.1}, {"delay": 30, "mininterval": 30}
+COMPILING = "compiling, once for this installation ..."
+_BLAS_LOCK, _BLAS_LIMIT, _blas_users = threading.Lock(), ExitStack(), 0
 
 
 def cores() -> int:
@@ -25,9 +31,24 @@ def _controller() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def serial_blas() -> AbstractContextManager[Any]:
-    """Keep BLAS on one thread: our own threads fill the cores, and sums keep their order."""
-    return _controller().limit(limits=1, user_api="blas")
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS on one thread: our own threads fill the cores, and sums keep their order.
+
+    The setting belongs to the whole process, so it is restored when the last caller leaves.
+    """
+    global _blas_users
+    with _BLAS_LOCK:
+        if not _blas_users:
+            _BLAS_LIMIT.enter_context(_controller().limit(limits=1, user_api="blas"))
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _BLAS_LOCK:
+            _blas_users -= 1
+            if not _blas_users:
+                _BLAS_LIMIT.close()
 
 
 def completed[K, R](
@@ -51,9 +72,34 @@ def completed[K, R](
             future.cancel()
 
 
+def watched() -> bool:
+    """Whether progress goes to a terminal or a notebook, and not to a file or a pipe."""
+    return sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+
+
 def progress_bar(total: int, label: str, unit: str, show: bool) -> tqdm:
-    """A bar that appears only once the work has taken two seconds."""
+    """A bar that appears only once the work has taken a while."""
     return tqdm(
-        total=total, desc=label, unit=unit, unit_scale=total > 9999, delay=2, leave=False,
-        disable=not show,
+        total=total, desc=label, unit=unit, unit_scale=total > 9999, leave=False, maxinterval=60,
+        disable=not show, **(_WATCHED if watched() else _REDIRECTED),
     )  # fmt: skip
+
+
+@contextmanager
+def compiling(show: bool = True) -> Iterator[None]:
+    """Say so while the block runs, if it takes long enough that it must be compiling."""
+    said = threading.Event()
+
+    def say() -> None:
+        print(COMPILING, end="" if watched() else "\n", file=sys.stderr, flush=True)
+        said.set()
+
+    timer = threading.Timer(_WATCHED["delay"], say)
+    if show:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        if said.is_set() and watched():
+            print("\r" + " " * len(COMPILING), end="\r", file=sys.stderr, flush=True)

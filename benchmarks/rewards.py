@@ -16,9 +16,7 @@ REWARDS: dict[str, Callable[..., np.ndarray]] = {
     "clicks": lambda s, y, rng: rng.random(len(s)) < expit(s - 2),
     "1% clicks": lambda s, y, rng: rng.random(len(s)) < expit(s - 4.8),
     "counts": lambda s, y, rng: rng.negative_binomial(2, 2 / (2 + np.exp(s))),
-    "spend": lambda s, y, rng: (
-        (rng.random(len(s)) < expit(s - 1)) * rng.gamma(2, np.exp(s / 2))
-    ),
+    "spend": lambda s, y, rng: (rng.random(len(s)) < expit(s - 1)) * rng.gamma(2, np.exp(s / 2)),
     "heavy tails": lambda s, y, rng: s + rng.standard_t(3, len(s)),
     "uneven noise": lambda s, y, rng: rng.normal(s, np.exp(0.5 * y[:, 0])),
 }

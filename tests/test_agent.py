@@ -204,7 +204,7 @@ def test_forgetting_is_weighted_regression_on_the_whole_prior():
     found = agent.posterior()
     np.testing.assert_allclose(found.eta_mean[0], cov @ (y.T * weight) @ r)
     np.testing.assert_allclose(found.eta_cov, [cov, np.eye(2)], atol=1e-12)
-    acting = agent._learner.belief
+    acting = agent._learner.gaussian
     np.testing.assert_allclose(acting.mean[:2], found.eta_mean, atol=1e-10)
 
 

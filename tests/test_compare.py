@@ -14,7 +14,6 @@ from bayesbandit.checks.criteria import criteria
 from bayesbandit.checks.references.selection import select
 from bayesbandit.logs.schema import unpack
 from bayesbandit.offline.sampling.nuts import compilations
-from bayesbandit.online.beliefs.posterior import solve
 
 WORLD, PAPER = bb.World.random(5, 20, 10, 0.5, seed=0), bb.Prior.paper(0.5)
 
@@ -254,7 +253,7 @@ def test_checkpoints_find_when_a_prior_stops_mattering():
 def test_measures_match_their_formulas():
     """Against exact draws from a normal that is twice as wide, and one SD off in one arm."""
     rows = unpack(regression_log(50, lambda y, arm, rng: rng.normal(size=50), features=0))
-    closed = discrepancy.ClosedForm(solve(rows, bb.Prior.paper(1.0)).belief, 2)
+    closed = bb.Belief(prior=bb.Prior.paper(1.0)).solve(rows)
     sd = 2 * closed.root[:, 0]
     centre = closed.mean + sd * [[1], [0]]
     eta = np.random.default_rng(0).normal(centre, sd, (400_000, 2, 1))

@@ -11,7 +11,7 @@ from scipy import stats
 
 import bayesbandit as bb
 from bayesbandit.evaluation import estimators, models
-from bayesbandit.evaluation.propensities import logged_chances
+from bayesbandit.evaluation.propensities import logged_propensities
 from bayesbandit.logs.schema import unpack
 from bayesbandit.presentation.cli import main
 
@@ -28,11 +28,11 @@ def log():
 
 def outside(log):
     """The log as another system would have written it."""
-    chances = bb.Agent.from_log(log).past_probabilities().sel(arm=log.action).values
+    propensities = bb.Agent.from_log(log).past_probabilities().sel(arm=log.action).values
     return (
         log[["y", "action", "reward"]]
         .assign_coords(arm=log.arm)
-        .assign(propensity=("time", chances))
+        .assign(propensity=("time", propensities))
         .drop_attrs()
     )
 
@@ -46,7 +46,7 @@ def test_the_estimates_are_a_literal_reading_of_their_formulas():
     log = play(WORLD, 120, bb.Thompson(floor=0.2))
     found, target = bb.evaluate(log, [0.5, 0.5, 0]), np.array([0.5, 0.5, 0])
     y, r, arm = log.y.values, log.reward.values, np.searchsorted(log.arm, log.action)
-    chances = np.array(
+    propensities = np.array(
         [bb.Agent.from_log(log, before=t + 1).probabilities(y[t, 1:]) for t in range(120)]
     )
     scores, weights, refit = [], [], 1
@@ -55,9 +55,11 @@ def test_the_estimates_are_a_literal_reading_of_their_formulas():
             eta, refit = bb.posterior(log.isel(time=slice(t))).eta_mean.values, int(1.3 * t) + 4
             seen = r[:t]
         means = (eta @ y[t]).clip(seen.min(), seen.max())
-        scores.append(target @ means + target[arm[t]] / chances[t, arm[t]] * (r[t] - means[arm[t]]))
-        weights.append((1 + (target**2 / chances[t * 3 // 4 : t]).sum(1).mean()) ** -0.5)
-    ratio = target[arm] / chances[np.arange(120), arm]
+        scores.append(
+            target @ means + target[arm[t]] / propensities[t, arm[t]] * (r[t] - means[arm[t]])
+        )
+        weights.append((1 + (target**2 / propensities[t * 3 // 4 : t]).sum(1).mean()) ** -0.5)
+    ratio = target[arm] / propensities[np.arange(120), arm]
     value = np.average(scores, weights=weights)
     model = (y @ bb.posterior(log).eta_mean.values.T @ target).mean()
     expected = value, (ratio * r).mean(), np.average(r, weights=ratio), model
@@ -70,15 +72,15 @@ def test_the_estimates_are_a_literal_reading_of_their_formulas():
 @given(st.integers(1, 1499), st.booleans())
 def test_no_weight_or_prediction_looks_ahead(log, t, rebuilt):
     rows = unpack(log)
-    chances = logged_chances(log if rebuilt else outside(log), rows, False)
+    propensities = logged_propensities(log if rebuilt else outside(log), rows, False)
     later = np.r_[:t, 1499 : t - 1 : -1]
     other = rows.take(later)
     other.y[t] = rows.y[t]  # A prediction may use its own round's observation.
-    before, after = (models.predictions_from_the_past(one, bb.Prior()) for one in (rows, other))
+    before, after = (models.predictions_from_the_past(one, bb.Belief()) for one in (rows, other))
     np.testing.assert_allclose(before[: t + 1], after[: t + 1])
     shares = [
         estimators.stabilisers(
-            estimators.Sample(rows.action[at], rows.reward[at], chances.take(at), before),
+            estimators.Sample(rows.action[at], rows.reward[at], propensities.take(at), before),
             np.eye(3)[2:],
         )
         for at in (np.arange(1500), later)
@@ -239,11 +241,11 @@ def test_rare_clicks_get_an_interval_like_the_exact_one():
 def test_rare_clicks_under_uneven_weights_are_covered():
     """The heaviest rounds seldom hold a click, so the scores' own spread is usually too small."""
     rng, held = np.random.default_rng(0), []
-    chances = 0.8 ** np.arange(25) / (0.8 ** np.arange(25)).sum()
+    propensities = 0.8 ** np.arange(25) / (0.8 ** np.arange(25)).sum()
     for _ in range(200):
-        arm = rng.choice(25, 3000, p=chances)
+        arm = rng.choice(25, 3000, p=propensities)
         log = make_log(np.ones((3000, 1)), arm, rng.random(3000) < 0.02, np.arange(25))
-        found = bb.evaluate(log.assign(propensity=("time", chances[arm])), "uniform")
+        found = bb.evaluate(log.assign(propensity=("time", propensities[arm])), "uniform")
         held += [found.lower < 0.02 < found.upper] * found.supported.item()
     assert len(held) > 100
     assert np.mean(held) > 0.9 - 3 * np.sqrt(0.09 / len(held))

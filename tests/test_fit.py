@@ -10,7 +10,8 @@ from conftest import play, regression_log, within_monte_carlo_error
 from scipy import integrate, stats
 
 import bayesbandit as bb
-from bayesbandit.offline.families import BY_NAME, Values
+from bayesbandit.offline.families.base import Values
+from bayesbandit.offline.families.registry import FAMILIES
 from bayesbandit.offline.results.predictions import Predictions, problem_of
 from bayesbandit.offline.sampling.health import health
 from bayesbandit.offline.sensors import contexts
@@ -186,9 +187,9 @@ def test_the_mixture_for_x_matches_quadrature(law, exact):
     )
 
 
-@pytest.mark.parametrize("name", BY_NAME)
+@pytest.mark.parametrize("name", FAMILIES)
 def test_each_familys_draws_match_its_mean_and_cdf(name):
-    family, rng = BY_NAME[name], np.random.default_rng(0)
+    family, rng = FAMILIES[name], np.random.default_rng(0)
     values = Values(np.full(100_000, 0.4), 0.3, 0.8, 4.0, 0.5 * (name == "skew_t"))
     r = family.draw(rng, values)
     assert abs(r.mean() - family.mean(values)[0]) < 4.5 * r.std() / np.sqrt(len(r))

@@ -9,8 +9,7 @@ from scipy.special import expit
 
 import bayesbandit as bb
 from bayesbandit.logs.schema import unpack
-from bayesbandit.offline.fast import given_x as fast_sensor
-from bayesbandit.offline.fast import given_y as fast
+from bayesbandit.offline.fast import given_x, given_y
 from bayesbandit.offline.fast.pilot import Pilot
 from bayesbandit.offline.problem import Problem
 from bayesbandit.offline.results.predictions import Predictions
@@ -46,7 +45,7 @@ def plain_point(pilot, kept):
     problem, point = pilot.problem, {}
     z = np.vecmat(kept["location"], pilot.quadratics["location"].rotation)
     if problem.reference.family == "conjugate":
-        z /= (kept["scale"] / problem.closed.start.noise_sd)[:, None]
+        z /= (kept["scale"] / problem.closed.prior.noise_sd)[:, None]
         point["noise_var_log__"] = 2 * np.log(kept["scale"])
     elif "scale" in kept:
         name = problem.family.scale + "_shared" * (problem.blocks == 1)
@@ -78,7 +77,10 @@ def test_the_fast_density_is_the_plain_models(case):
     reward, options = GIVEN_Y[case]
     log = regression_log(40, reward, arms=3)
     pilot = Pilot(Problem(unpack(log), bb.Reference(**options)))
-    target, model = fast.target(pilot), bb.build_model(log, **options)
+    target, model = (
+        given_y.build(pilot, list(range(pilot.problem.blocks))),
+        bb.build_model(log, **options),
+    )
     evaluate, names = function(target)
     plain_logp = model.compile_logp(**PYTHON)
 
@@ -110,7 +112,7 @@ def test_the_fast_density_is_the_plain_models(case):
 def test_the_known_sensors_fast_density_is_the_joint_normal():
     world = bb.World.random(2, 4, 2, seed=0, intercept=[1, 2])
     problem = Problem(unpack(log := play(world, 30)), bb.Reference(sensor=world.sensor))
-    target, sensor, prior = fast_sensor.target(Pilot(problem)), world.sensor, problem.location
+    target, sensor, prior = given_x.build(Pilot(problem)), world.sensor, problem.location
     evaluate, names = function(target)
 
     def natural(point):

@@ -10,15 +10,19 @@ import xarray as xr
 from scipy import stats
 
 from bayesbandit import runtime, validate
+from bayesbandit.errors import InputError
+from bayesbandit.grouping import chunks
 from bayesbandit.logs.schema import Rows, unpack
 from bayesbandit.offline import fit
+from bayesbandit.offline.families.normal import Conjugate
 from bayesbandit.offline.fast.pilot import Pilot
-from bayesbandit.offline.model import declare
+from bayesbandit.offline.model import declare, scale_name
+from bayesbandit.offline.priors import double_precision
 from bayesbandit.offline.problem import Problem
 from bayesbandit.offline.reference import Reference
 from bayesbandit.offline.results.predictions import Predictions
-from bayesbandit.online.beliefs.gaussian import roots
-from bayesbandit.online.beliefs.posterior import solve
+from bayesbandit.offline.sampling.draws import Sampling
+from bayesbandit.online.beliefs.belief import Belief, as_belief
 from bayesbandit.online.beliefs.prior import FixedPrior, Prior
 from bayesbandit.online.policies.policies import Policy
 from bayesbandit.online.simulator.simulate import simulate
@@ -26,23 +30,16 @@ from bayesbandit.validate import Array
 from bayesbandit.world.rounds import INTERCEPT, Rounds, numbered_features, with_intercept
 from bayesbandit.world.sensor import Sensor
 
-DRAWS = 200
-LEVEL = 0.01  # the chance that a right model fails, over all quantities together
-_GRID = np.arange(1, 20) / 20
-_TESTED = (
-    "eta",
-    "amount",
-    "residual_sd",
-    "noise_scale",
-    "dispersion",
-    "amount_spread",
-    "nu",
-    "skew",
-)
+DRAWS = 200  # among which the truth is ranked: half of those of two chains, so nearly independent
+BINS = 20  # The ECDF is tested at their edges.
+_GRID = np.arange(1, BINS) / BINS
+BAND_EVENTS = 100  # simulated failures that place the band, which gives its level to about 10%
+MIN_LEVEL = 1e-4  # Placing the band takes time in inverse proportion to the level.
+CORRELATION = 0.7  # between the features, so that a posterior's lost correlations show
 
 
 def calibrate(
-    model: Prior | Reference,
+    model: Belief | Prior | Reference,
     seed: int | None = None,
     *,
     n_arms: int = 3,
@@ -51,6 +48,7 @@ def calibrate(
     simulations: int = 200,
     policy: Policy | None = None,
     inference: Callable[[xr.Dataset], xr.Dataset] | None = None,
+    level: float = 0.01,
     progress: bool = True,
 ) -> xr.Dataset:
     """Draw a world from the prior, let `policy` play it, and rank the truth in the posterior.
@@ -67,6 +65,9 @@ def calibrate(
         default 2.
     inference
         Test this instead: a function from a log to a Dataset of draws, named as in `fit`.
+    level
+        The chance that a right model fails, over all quantities together. To test several models,
+        divide it among them.
 
     Returns
     -------
@@ -76,16 +77,23 @@ def calibrate(
         whether the ECDF stays in the band. The last quantity, the log likelihood, notices faults
         that single parameters miss.
     """
-    closed = isinstance(model, Prior)
-    reference = Reference("conjugate", prior=model) if isinstance(model, Prior) else model
-    if not isinstance(reference, Reference) or not isinstance(reference.prior, FixedPrior):
-        raise ValueError("calibration draws from the prior, so it needs a Prior.fixed")
+    belief = None if isinstance(model, Reference) else as_belief(model)
+    reference = (
+        model
+        if isinstance(model, Reference)
+        else Reference(Conjugate.name, prior=as_belief(model).prior)
+    )
+    level = validate.number("level", level, MIN_LEVEL, 1, closed=True)
+    if not isinstance(reference.prior, FixedPrior):
+        raise InputError("calibration draws from the prior, so it needs a Prior.fixed")
     if reference.extended or reference.trim or not isinstance(reference.sensor, Sensor | None):
-        raise ValueError("extra terms and learned sensors depend on the log, so cannot be drawn")
+        raise InputError("extra terms and learned sensors depend on the log, so cannot be drawn")
     if reference.sensor and obs_dim is not None:
-        raise ValueError("give obs_dim or a sensor, not both")
+        raise InputError("give obs_dim or a sensor, not both")
     size = 2 if obs_dim is None else validate.whole("obs_dim", obs_dim)
-    sensor = reference.sensor or Sensor(np.eye(size), 0.7 + 0.3 * np.eye(size), 0)
+    sensor = reference.sensor or Sensor(
+        np.eye(size), CORRELATION + (1 - CORRELATION) * np.eye(size), 0
+    )
     simulations = validate.whole("simulations", simulations, 20)
     rng = np.random.default_rng(validate.seed(seed))
 
@@ -97,29 +105,34 @@ def calibrate(
         for truth in _prior_draws(
             reference, sensor, validate.whole("n_arms", n_arms), simulations, rng
         ):
-            seeds = rng.integers(2**62, size=2).tolist()
+            world_seed, fit_seed = rng.integers(2**62, size=2).tolist()
             run = simulate(
-                _Drawn(truth, sensor), policy, horizon, 1, seeds[0], True, progress=False
+                _Drawn(truth, sensor),
+                policy,
+                horizon,
+                replicates=1,
+                seed=world_seed,
+                observations=True,
+                progress=False,
             )
             log = run.isel(policy=0, replicate=0)
             problem = Problem(unpack(log), reference)
             if inference:
-                found = Predictions.of(
+                posterior = Predictions.of(
                     problem, xr.DataTree.from_dict({"posterior": inference(log)})
                 )
-            elif closed:
-                found = _closed_draws(problem, rng)
+            elif belief:
+                posterior = _closed_draws(problem, belief, rng)
             else:
-                found = Predictions.of(
-                    problem, fit.run(Pilot(problem), seeds[1], 2 * DRAWS, 2, False)
-                )
-            drawn = _quantities(found.thinned(DRAWS))
+                sampling = Sampling(fit_seed, draws=2 * DRAWS, chains=2, progress=False)
+                posterior = Predictions.of(problem, fit.run(Pilot(problem), sampling))
+            drawn = _quantities(posterior.thinned(DRAWS))
             true = _quantities(Predictions(problem, truth.draws))
             pit.append(
                 {name: _rank(true[name][0], drawn[name], rng) for name in true if name in drawn}
             )
             bar.update()
-    return _summarise(np.array([list(one.values()) for one in pit]), list(pit[0]), rng)
+    return _summarise(np.array([list(ranks.values()) for ranks in pit]), list(pit[0]), level, rng)
 
 
 @dataclass
@@ -159,39 +172,55 @@ def _prior_draws(
     rows = Rows(y, zeros, np.zeros(8), None, np.arange(arms), features, np.arange(8), False)
     problem = Problem(rows, reference)
     model = declare(problem)
-    names = [name for name in (*_TESTED, "mu", "reward_sd") if name in model.named_vars]
-    draws = dict(
-        zip(names, pm.draw([model[n] for n in names], count, rng, mode="FAST_COMPILE"), strict=True)
-    )
+    names = [
+        name
+        for name in (*_tested(problem), "mu", scale_name(problem) or "")
+        if name in model.named_vars
+    ]
+    with double_precision():
+        values = pm.draw(
+            [model[name] for name in dict.fromkeys(names)], count, rng, mode="FAST_COMPILE"
+        )
+    draws = dict(zip(dict.fromkeys(names), values, strict=True))
     if "mu" in draws:
         draws["hidden_sd"] = np.sqrt(np.vecdot(draws["mu"] @ sensor.error_cov, draws["mu"]).clip(0))
     return [Predictions(problem, {k: v[[i]] for k, v in draws.items()}) for i in range(count)]
 
 
-def _closed_draws(problem: Problem, rng: np.random.Generator) -> Predictions:
-    belief, arms = solve(problem.rows, problem.prior).belief, len(problem.rows.arms)
-    sd = np.tile(np.sqrt(belief.var), (DRAWS, 1))
-    if np.isfinite(belief.dof).all():
-        sd *= np.sqrt(belief.dof / rng.chisquare(belief.dof, sd.shape))
-    noise = np.vecmat(rng.standard_normal((DRAWS, *belief.mean.shape)), roots(belief))
-    draws = {"eta": belief.mean + sd[..., None] * noise, "residual_sd": sd}
-    return Predictions(problem, {k: v.repeat(arms // problem.blocks, 1) for k, v in draws.items()})
+def _tested(problem: Problem) -> list[str]:
+    family = problem.family
+    return [
+        name
+        for name in ("eta", family.second, family.scale, *(s.name for s in family.shapes))
+        if name
+    ]
 
 
-def _quantities(found: Predictions) -> dict[str, Array]:
-    problem, rows, out = found.problem, found.problem.rows, {}
-    for name in (name for name in _TESTED if name in found.draws):
-        values = (
-            found.draws[name][:, : problem.blocks]
-            if found.draws[name].ndim > 1
-            else found.draws[name]
-        )
+def _closed_draws(problem: Problem, belief: Belief, rng: np.random.Generator) -> Predictions:
+    """A multivariate t is a normal whose scale, like σ, is multiplied by √(dof / χ²(dof))."""
+    closed, inflation = belief.solve(problem.rows), np.ones((DRAWS, problem.blocks))
+    if np.isfinite(closed.dof).all():
+        inflation = np.sqrt(closed.dof / rng.chisquare(closed.dof, inflation.shape))
+    noise = np.vecmat(rng.standard_normal((DRAWS, *closed.mean.shape)), closed.root)
+    draws = {
+        "eta": closed.mean + inflation[..., None] * noise,
+        "residual_sd": inflation * (1 if closed.noise_sd is None else closed.noise_sd),
+    }
+    block = closed.blocks(len(problem.rows.arms))
+    return Predictions(problem, {name: values[:, block] for name, values in draws.items()})
+
+
+def _quantities(posterior: Predictions) -> dict[str, Array]:
+    problem, rows, out = posterior.problem, posterior.problem.rows, {}
+    for name in (name for name in _tested(problem) if name in posterior.draws):
+        values = posterior.draws[name]
+        values = values[:, : problem.blocks] if values.ndim > 1 else values
         for at in np.ndindex(values.shape[1:]):
-            labels = ", ".join(
-                str(axis[i]) for axis, i in zip((rows.arms, rows.features), at, strict=False)
-            )
-            out[f"{name}[{labels}]" if at else name] = values[:, *at]
-    out["log_likelihood"] = found.logpdf(rows.chosen, rows.action, problem.round, problem.r).sum(1)
+            labels = (str(axis[i]) for axis, i in zip((rows.arms, rows.features), at, strict=False))
+            out[f"{name}[{', '.join(labels)}]" if at else name] = values[:, *at]
+    out["log_likelihood"] = posterior.logpdf(
+        rows.chosen, rows.action, problem.round, problem.r
+    ).sum(1)
     return out
 
 
@@ -203,14 +232,24 @@ def _rank(truth: float, draws: Array, rng: np.random.Generator) -> float:
     )
 
 
-def _summarise(pit: Array, names: list[str], rng: np.random.Generator) -> xr.Dataset:
-    """The band of Säilynoja, Bürkner and Vehtari (2022), with the level split among quantities."""
-    count, level = len(pit), LEVEL / len(names)
+def _band(count: int, level: float, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The band that the ECDF of `count` uniform ranks leaves with probability `level`, by
+    simulation (Säilynoja, Bürkner and Vehtari 2022, Statistics and Computing 32:32).
+
+    ArviZ's own simulates one ECDF at a time, which at such small levels takes ten times as long.
+    """
     steps = np.arange(count + 1)[:, None]
     tail = np.minimum(stats.binom.cdf(steps, count, _GRID), stats.binom.sf(steps - 1, count, _GRID))
-    uniform = rng.multinomial(count, np.full(20, 0.05), int(100 / level)).cumsum(1)[:, :-1]
-    allowed = tail >= np.quantile(tail[uniform, np.arange(19)].min(1), level, method="lower")
-    lower, upper = allowed.argmax(0) / count, 1 - allowed[::-1].argmax(0) / count
+    least = []
+    for part in chunks(int(BAND_EVENTS / level), 10_000):
+        counts = rng.multinomial(count, np.full(BINS, 1 / BINS), part.stop - part.start).cumsum(1)
+        least.append(tail[counts[:, :-1], np.arange(BINS - 1)].min(1))
+    allowed = tail >= np.quantile(np.concatenate(least), level, method="lower")
+    return allowed.argmax(0) / count, 1 - allowed[::-1].argmax(0) / count
+
+
+def _summarise(pit: Array, names: list[str], level: float, rng: np.random.Generator) -> xr.Dataset:
+    lower, upper = _band(len(pit), level / len(names), rng)
     ecdf = (pit[..., None] <= _GRID).mean(0)
     return xr.Dataset(
         {

@@ -1,5 +1,7 @@
 """Why the closed form differs from its reference, and what to do about it."""
 
+from typing import NamedTuple
+
 import numpy as np
 import xarray as xr
 
@@ -7,12 +9,16 @@ from bayesbandit import validate
 from bayesbandit.checks import thresholds
 from bayesbandit.checks.discrepancy import severity
 from bayesbandit.checks.references.diagnosis import Finding
+from bayesbandit.checks.references.fitted import Fitted
+from bayesbandit.checks.subject import Subject
+from bayesbandit.grouping import entry
 from bayesbandit.logs.schema import Rows
-from bayesbandit.offline.reference import Reference
-from bayesbandit.online.beliefs.posterior import solve
+from bayesbandit.offline.families.registry import FAMILIES
+from bayesbandit.online.beliefs.approximation import Approximation
+from bayesbandit.online.beliefs.belief import Belief
+from bayesbandit.online.beliefs.normal.model import conjugate_solution
 from bayesbandit.online.beliefs.prior import FixedPrior, Prior
 from bayesbandit.robust import rare_events
-from bayesbandit.validate import Array
 from bayesbandit.world.sensor import Sensor
 
 ADVICE = {
@@ -30,19 +36,90 @@ ADVICE = {
     "unused_sensor": "Give the closed form the sensor too, with Prior(sensor=...).",
     "prior": "Use Prior(); or if the prior is meant, give it to the reference too.",
     "too_few_rounds": "Collect more rounds.",
+    "dropped_correlations": "Keep the full covariance, or make the features uncorrelated.",
+    "understated_variance": "Widen it: look for too small a noise variance, or rows counted twice.",
+    "overstated_variance": "Look for too large a noise variance, or rounds that it has not seen.",
+    "shifted_mean": "Look for a strong prior, features in other units, or other rows than these.",
     "other": "Look at the tables for where the two differ.",
 }
+STILL_DRIFTING = "Shorten the half_life, or start again from the rounds since the change."
+
+
+class Evidence(NamedTuple):
+    """All that a verdict rests on."""
+
+    rows: Rows
+    subject: Subject
+    closed: Approximation
+    fitted: Fitted
+    coefficients: xr.Dataset
+    rewards: xr.Dataset
+    criteria: xr.Dataset
+    bend: float  # how far the reference's expected rewards are from linear, in its own SDs
+
+
+def causes(evidence: Evidence) -> list[Finding]:
+    """Of a disagreement, the likeliest first."""
+    rows, subject, closed, fitted = evidence[:4]
+    blocks = len(closed.mean)
+    scarce = few_events(rows, blocks) if closed.link == "identity" else None
+    findings = [
+        dropped_correlations(evidence),
+        scarce,
+        *fitted.findings,
+        fixed_noise(rows, subject.prior),
+    ]
+    if subject.belief is None:
+        findings.append(wrong_width(evidence.coefficients))
+    findings = [finding for finding in findings if finding] or [
+        rare_feature(rows, blocks, evidence.coefficients)
+    ]
+    return [f for f in findings if f] or from_reference(evidence) or [last_resort(evidence)]
+
+
+def advice(cause: str, subject: Subject) -> str:
+    """What to do, given what has been done."""
+    return STILL_DRIFTING if cause == "drift" and subject.half_life else ADVICE[cause]
+
+
+def dropped_correlations(evidence: Evidence) -> Finding | None:
+    """A diagonal covariance, where the correlations would change the expected rewards' SDs."""
+    cov, rows = evidence.closed.cov, evidence.rows
+    if evidence.subject.belief or np.triu(cov, 1).any():
+        return None
+    full = Belief(prior=evidence.subject.prior).solve(rows)
+    y = rows.y[rows.spaced(evidence.rewards.sizes["time"])]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = np.vecdot(y**2, (full.root**2).sum(1)) / (full.loadings(y) ** 2).sum(-1)
+        change = np.sqrt(np.nanmean(np.log(ratio) ** 2)) / 2
+    if not change > np.log(thresholds.NOISE_MISMATCH):
+        return None
+    return Finding(
+        "dropped_correlations",
+        "its covariance is diagonal, but the coefficients are correlated",
+        {},
+    )
+
+
+def wrong_width(coefficients: xr.Dataset) -> Finding | None:
+    """For a ready-made posterior, whose noise cannot be looked at: all SDs are off alike."""
+    low, high = coefficients.sd_ratio.quantile([0.25, 0.75]).values
+    if high < 1 / thresholds.NOISE_MISMATCH:
+        return Finding("understated_variance", "it claims more than these rounds can show", {})
+    if low > thresholds.NOISE_MISMATCH:
+        return Finding("overstated_variance", "it claims less than these rounds show", {})
+    return None
 
 
 def fixed_noise(rows: Rows, prior: Prior) -> Finding | None:
     """A noise SD that is held at the wrong value."""
     if not isinstance(prior, FixedPrior) or prior.noise_dof is not None:
         return None
-    learned = solve(rows, Prior(shared=prior.shared))
-    enough = learned.evidence.pulls >= min(thresholds.SPARE_ROWS, learned.evidence.pulls.max())
-    sd, held = np.sqrt(learned.belief.var[enough]), prior.noise_sd
-    found = f"{sd.min():.3g} to {sd.max():.3g}" if len(sd) > 1 else f"{sd[0]:.3g}"
-    detail = f"the noise SD is held at {held:.3g}, but the residual SD is {found}"
+    learned = conjugate_solution(rows, Prior(shared=prior.shared))
+    enough = learned.statistics.pulls >= min(thresholds.SPARE_ROWS, learned.statistics.pulls.max())
+    sd, held = np.sqrt(learned.gaussian.var[enough]), prior.noise_sd
+    span = f"{sd.min():.3g} to {sd.max():.3g}" if len(sd) > 1 else f"{sd[0]:.3g}"
+    detail = f"the noise SD is held at {held:.3g}, but the residual SD is {span}"
     if sd.max() > thresholds.NOISE_MISMATCH * held and sd.max() / held >= held / sd.min():
         detail += ", which includes whatever the features miss of the context"
         return Finding("omitted_context_noise", detail, {})
@@ -55,7 +132,7 @@ def few_events(rows: Rows, blocks: int) -> Finding | None:
     """Arms in which hardly any reward differs from the commonest value."""
     if (rare := rare_events(rows.reward)) is None:
         return None
-    events = np.bincount(np.minimum(rows.action, blocks - 1), rare, blocks)
+    events = np.bincount(entry(rows.action, blocks), rare * rows.weights, blocks)
     scarce = events < thresholds.EVENTS_PER_COEFFICIENT * (len(rows.features) + 1)
     if not scarce.any():
         return None
@@ -82,42 +159,43 @@ def rare_feature(rows: Rows, blocks: int, coefficients: xr.Dataset) -> Finding |
     return Finding("rare_feature", detail, {})
 
 
-def from_reference(rows: Rows, reference: Reference, bend: float) -> list[Finding]:
-    """What the reference has and the closed form lacks.
-
-    `bend` is how far its expected rewards are from linear, in its own SDs.
-    """
-    family = reference.family
-    bent = bend > thresholds.TYPICAL_SHIFT and not reference.baseline
-    found = {
+def from_reference(evidence: Evidence) -> list[Finding]:
+    """What the reference has and the closed form lacks."""
+    if (reference := evidence.fitted.reference) is None:
+        return []
+    family = FAMILIES[reference.family]
+    bent = evidence.bend > thresholds.TYPICAL_SHIFT and not reference.baseline
+    details = {
         "outlying_features": reference.trim and "some rows have outlying features",
         "drift": reference.change_at and "the coefficients change over time",
         "no_intercept": reference.baseline and "the rewards have a baseline",
         "nonlinear_mean": bent and "the mean reward is not linear in y",
-        "heavy_tails": family.endswith("_t") and "the noise has heavy tails",
     }
-    if family.startswith("hurdle"):
-        zeros = f"{np.mean(rows.reward == 0):.0%} of them are zero and " * int(0 in rows.reward)
-        found["heavy_tails"] = f"the rewards are far from normal: {zeros}they have a long tail"
+    if family.additive or family.link != evidence.closed.link:
+        details |= filter(None, [family.departure(evidence.rows.reward)])
     if reference.noise_by:
-        found["uneven_noise"] = (
-            f"the noise SD varies with {validate.listing(reference.noise_by, 3)}"
-        )
-    elif family in ("bernoulli", "negative_binomial"):
-        found["uneven_noise"] = "such rewards vary more for some expected values than for others"
-    return [Finding(cause, str(detail), {}) for cause, detail in found.items() if detail]
+        varying = validate.listing(reference.noise_by, 3)
+        details["uneven_noise"] = f"the noise SD varies with {varying}"
+    return [Finding(cause, str(detail), {}) for cause, detail in details.items() if detail]
 
 
-def last_resort(rows: Rows, prior: Prior, reference: Reference | None, pulls: Array) -> Finding:
+def last_resort(evidence: Evidence) -> Finding:
     """The cause, when the likelihoods agree."""
-    if reference and isinstance(reference.sensor, Sensor) and repr(prior) == "Prior()":
+    rows, prior, reference = evidence.rows, evidence.subject.prior, evidence.fitted.reference
+    if (
+        evidence.subject.belief is None
+        and (abs(evidence.coefficients["shift"]) > thresholds.WORST_SHIFT).any()
+    ):
+        return Finding("shifted_mean", "its means are not those that these rounds give", {})
+    informed = isinstance(prior, FixedPrior) or prior.sensor or prior.learn
+    if reference and isinstance(reference.sensor, Sensor) and not informed:
         detail = "the reference uses what the sensor says about η, and the closed form does not"
         return Finding("unused_sensor", detail, {})
-    if isinstance(prior, FixedPrior) or prior.sensor or prior.learn:
+    if informed:
         return Finding("prior", "the prior still outweighs the data", {})
+    pulls = np.bincount(rows.action, rows.weights, len(rows.arms))
     if (short := pulls < len(rows.features) + thresholds.SPARE_ROWS).any():
         arms = validate.listing(rows.arms[short], 3)
-        return Finding(
-            "too_few_rounds", f"the rounds of arm {arms} cannot yet pin down the noise", {}
-        )
+        detail = f"the rounds of arm {arms} cannot yet pin down the noise"
+        return Finding("too_few_rounds", detail, {})
     return Finding("other", "the residuals show no single reason", {})

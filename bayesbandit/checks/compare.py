@@ -8,43 +8,59 @@ import numpy as np
 import xarray as xr
 
 from bayesbandit import runtime, validate
+from bayesbandit.checks.causes import Evidence
 from bayesbandit.checks.comparison import Comparison
 from bayesbandit.checks.criteria import criteria
-from bayesbandit.checks.discrepancy import ClosedForm, coefficient_table, reward_table
-from bayesbandit.checks.references.fitted import fit_reference
+from bayesbandit.checks.discrepancy import coefficient_table, reward_table
+from bayesbandit.checks.linear_part import LinearPart
+from bayesbandit.checks.references.fitted import Request, fit_reference
+from bayesbandit.checks.subject import Subject
 from bayesbandit.checks.verdict import judge
-from bayesbandit.logs.schema import Rows, unpack
+from bayesbandit.errors import InputError
+from bayesbandit.grouping import chunks
+from bayesbandit.logs.design import Design
+from bayesbandit.logs.schema import Rows, design_of, unpack
 from bayesbandit.offline.reference import AnySensor
+from bayesbandit.offline.sampling.draws import Sampling
 from bayesbandit.offline.terms import Terms
-from bayesbandit.online.beliefs.posterior import describe, solve
-from bayesbandit.online.beliefs.prior import Prior, check_prior
+from bayesbandit.online.beliefs.approximation import Approximation
+from bayesbandit.online.beliefs.belief import Belief
+from bayesbandit.online.beliefs.forgetting import log_weights
+from bayesbandit.online.beliefs.posterior import describe
+from bayesbandit.online.beliefs.prior import Prior
 from bayesbandit.online.simulator.simulate import checkpoint_rounds
 from bayesbandit.validate import Array
 
-POINTS = 200  # logged observations at which expected rewards and choices are compared
-MOST_PAIRS = 12_000  # of such observations and arms, as each pair takes a number for every draw
+# Expected rewards and choices are compared at this many logged observations, or at three for each
+# feature; but with many arms at fewer, as each pair of the two costs a pass over the draws.
+POINTS, POINTS_PER_FEATURE, MOST_PAIRS, FEWEST_POINTS = 200, 3, 12_000, 8
+WORKSPACE = 2**21  # draws × observations × arms that are held at a time
 KEPT_DRAWS = 1000  # of a curved mean's linear part, for the plots
+FIRST_CHECKPOINT = 100
 
 
 def compare(
     log: xr.Dataset,
-    prior: Prior | None = None,
+    prior: Belief | Prior | Approximation | None = None,
     sensor: AnySensor | None = None,
     seed: int | None = None,
     *,
     reference: Any = None,
+    half_life: float | None = None,
     checkpoints: Iterable[int] | bool = False,
     prob: float = 0.9,
     draws: int | None = None,
     chains: int = 4,
     progress: bool = True,
 ) -> Comparison:
-    """Can `posterior(log, prior)` be trusted?
+    """Can a Gaussian posterior of `log` be trusted?
 
     Parameters
     ----------
     prior
-        The prior of the closed form under test, `Prior()` by default. The reference has its own.
+        What to judge: a `Belief` or a `Prior`, or an `Approximation` that any system has computed
+        from this log. By default, the belief that the log records, forgetting included; or else
+        `Prior()`. The reference has a prior of its own.
     sensor
         What the reference knows of the sensor. By default, what `prior` knows.
     reference
@@ -52,6 +68,8 @@ def compare(
         the name of a family; or your own `pm.Model`, with a variable `eta` (arm, feature) and, if
         the expected reward is not yᵀη, `expected_reward` (time, arm). "conjugate" fits the closed
         form's own model, which checks only the computation.
+    half_life
+        Judge it as forgetting old rounds. The reference then weights the rounds alike.
     checkpoints
         Round counts at which to repeat the comparison, or True for 100, 200, 500, 1,000, ...
         The result then has `history` and `trusted_from`.
@@ -64,19 +82,26 @@ def compare(
     -------
     Comparison
     """
-    rows, prior, prob = unpack(log), check_prior(prior), validate.number("prob", prob, high=1)
-    sampling = validate.seed(seed), draws, chains, progress and checkpoints is False
+    rows, prob = unpack(log), validate.number("prob", prob, high=1)
+    subject, design = Subject.of(log, rows, prior, half_life), design_of(log, rows)
+    sampling = Sampling(seed, draws, chains, progress and checkpoints is False)
+    request = Request(reference, sensor, sampling)
 
     def at(rounds: int) -> Comparison:
+        part = rows.take(slice(rounds))
+        if subject.half_life:
+            part = replace(part, weight=log_weights(log, subject.half_life, rounds))
         with runtime.serial_blas():
-            return _compare(rows.take(slice(rounds)), prior, sensor, reference, prob, sampling)
+            return _compare(part, design, subject, request, prob)
 
     if checkpoints is False:
         return at(len(rows))
-    if hasattr(reference, "named_vars"):
-        raise ValueError("a model of your own holds the whole log, so it cannot run at checkpoints")
-    counts = checkpoint_rounds(None if checkpoints is True else checkpoints, len(rows), first=100)
-    summaries = []
+    if hasattr(reference, "named_vars") or subject.belief is None:
+        raise InputError(
+            "your own model or posterior is of the whole log, so it cannot run at checkpoints"
+        )
+    asked = None if checkpoints is True else checkpoints
+    counts, summaries = checkpoint_rounds(asked, len(rows), FIRST_CHECKPOINT), []
     with runtime.progress_bar(len(counts), "checkpoints", " fits", progress) as bar:
         for count in counts:
             result = at(count)
@@ -90,57 +115,51 @@ def compare(
 
 
 def _compare(
-    rows: Rows, prior: Prior, sensor: Any, reference: Any, prob: float, sampling: tuple[Any, ...]
+    rows: Rows, design: Design, subject: Subject, request: Request, prob: float
 ) -> Comparison:
-    belief = solve(rows, prior).belief
-    closed = ClosedForm(belief, len(rows.arms))
-    fitted = fit_reference(rows, prior, sensor, reference, *sampling)
+    closed, usual, rare = subject.posterior(rows), *_compared_rounds(rows)
+    fitted = fit_reference(rows, subject.prior, closed.link, request, np.union1d(usual, rare))
+    # Without coefficients to compare, only a row of its own checks a rare category.
+    rounds = usual if fitted.eta is not None else np.union1d(usual, rare)
+    points = rows.take(rounds)
+    linear = None if fitted.eta is not None else LinearPart(points, closed.link, fitted.draws)
+    tables = []
+    for part in chunks(len(rounds), max(WORKSPACE // (fitted.draws * len(rows.arms)), 1)):
+        means = fitted.means(rounds[part])
+        tables.append(reward_table(closed, means, points.take(part), prob))
+        if linear:
+            linear.add(part, means)
+    rewards = xr.concat(tables, "time")
 
-    count = min(max(POINTS, 3 * len(rows.features)), max(MOST_PAIRS // len(rows.arms), 8))
-    rounds = rows.spaced(count)
-    # A wild row would swamp the summaries with a prediction that no one would believe.
-    wild = Terms(rows).outlying(rows.chosen[rounds])
-    rounds = rounds if wild.all() else rounds[~wild]
-    if fitted.eta is None:  # Without a row of its own, a rare category would go unchecked.
-        missed = np.flatnonzero(np.ptp(rows.chosen[rounds], axis=0) == 0)
-        differs = rows.chosen[:, missed] != rows.chosen[rounds[0], missed]
-        rounds = np.union1d(rounds, differs.argmax(0)[differs.any(0)])
-    points, means = rows.take(rounds), fitted.means(rounds)
-    if fitted.eta is None:
-        eta, known, bend = _linear_part(points, means)
-        kept = ("sample", "arm", "feature"), eta[:: -(-len(eta) // KEPT_DRAWS)]
+    eta, known, bend = fitted.eta, np.ones((len(rows.arms), len(rows.features)), bool), 0.0
+    if linear:
+        eta, known, bend = linear.eta, linear.known, linear.bend
+        kept = ("sample", "arm", "feature"), eta[:: -(-len(eta) // KEPT_DRAWS)].copy()
         fitted.tree["linear_part"] = xr.Dataset({"eta": kept}, rows.coords)
-    else:
-        eta, known, bend = fitted.eta, np.ones(closed.mean.shape, bool), 0.0
+    assert eta is not None
     coefficients = coefficient_table(closed, eta, rows, prob, known)
-    rewards = reward_table(closed, means, points, prob)
-    checked = criteria(coefficients, rewards)
+    evidence = Evidence(
+        rows, subject, closed, fitted, coefficients, rewards, criteria(coefficients, rewards), bend
+    )
     return Comparison(
-        **judge(rows, prior, fitted, checked, coefficients, rewards, bend),
+        **judge(evidence)._asdict(),
+        judged=str(subject),
         reference=fitted.description,
-        criteria=checked,
+        criteria=evidence.criteria,
         coefficients=coefficients,
         rewards=rewards,
-        closed=describe(belief, rows, prior, prob),
+        closed=describe(closed, rows, design, prob, subject.belief, subject.half_life),
         fit=fitted.tree,
     )
 
 
-def _linear_part(points: Rows, means: Array) -> tuple[Array, Array, float]:
-    """For each draw of a curved mean, the best linear fit at the compared observations.
-
-    For the closed form that fit is η itself. Also returns which coefficients those observations
-    determine, and the size of what the fit leaves over, in the reference's SDs.
-    """
-    arms, size = len(points.arms), len(points.features)
-    eta, known, bends = np.zeros((len(means), arms, size)), np.zeros((arms, size), bool), []
-    for arm in range(arms):
-        shown = slice(None) if points.available is None else points.available[:, arm]
-        y, values = points.y[shown, min(arm, points.y.shape[1] - 1)], means[:, shown, arm]
-        scale = np.linalg.norm(y, axis=0)
-        scale[scale == 0] = 1
-        inverse = np.linalg.pinv(y / scale, rtol=1e-9)
-        known[arm] = np.isclose(np.einsum("ft,tf->f", inverse, y / scale), 1, rtol=0, atol=1e-6)
-        eta[:, arm] = values @ inverse.T / scale
-        bends.append((values.mean(0) - y @ eta[:, arm].mean(0)) / values.std(0).clip(1e-100))
-    return eta, known, float(np.sqrt(np.mean(np.concatenate(bends) ** 2)))
+def _compared_rounds(rows: Rows) -> tuple[Array, Array]:
+    """Evenly spread rounds; and one more for each feature that is the same in all of those."""
+    wanted = max(POINTS, POINTS_PER_FEATURE * len(rows.features))
+    rounds = rows.spaced(min(wanted, max(MOST_PAIRS // len(rows.arms), FEWEST_POINTS)))
+    # A wild row would swamp the summaries with a prediction that no one would believe.
+    wild = Terms(rows).outlying(rows.chosen[rounds])
+    rounds = rounds if wild.all() else rounds[~wild]
+    missed = np.flatnonzero(np.ptp(rows.chosen[rounds], axis=0) == 0)
+    differs = rows.chosen[:, missed] != rows.chosen[rounds[0], missed]
+    return rounds, differs.argmax(0)[differs.any(0)]

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesbandit.display import Shown
+from bayesbandit.errors import InputError
 from bayesbandit.version import __version__
 
 _TABLES = ("criteria", "coefficients", "rewards", "closed", "history")
@@ -27,6 +28,8 @@ class Comparison(Shown):
         For "inadequate": the causes' names, the likeliest first. `cause` is that one.
     direction
         For "inadequate": "too narrow", "too wide", "too narrow and too wide" or "off-centre".
+    judged
+        The belief or the posterior that the verdict is about, in words.
     reference
         What the closed form was compared with, in words.
     criteria
@@ -50,6 +53,7 @@ class Comparison(Shown):
     advice: str
     causes: tuple[str, ...]
     direction: str
+    judged: str
     reference: str
     criteria: xr.Dataset
     coefficients: xr.Dataset
@@ -60,8 +64,8 @@ class Comparison(Shown):
 
     @property
     def summary(self) -> str:
-        """The verdict, the reason and the next step."""
-        return f"{self.verdict.capitalize()}. {self.reason} {self.advice}"
+        """The verdict, the reason, the next step, and what was judged."""
+        return f"{self.verdict.capitalize()}. {self.reason} {self.advice} Judged: {self.judged}."
 
     @property
     def cause(self) -> str | None:
@@ -78,7 +82,7 @@ class Comparison(Shown):
     def trusted_from(self) -> int | None:
         """The first checkpoint from which every verdict is "adequate", if there is one."""
         if self.history is None:
-            raise ValueError("trusted_from needs compare(..., checkpoints=True)")
+            raise InputError("trusted_from needs compare(..., checkpoints=True)")
         good = np.logical_and.accumulate(self.history.verdict.values[::-1] == "adequate")[::-1]
         return int(self.history.checkpoint[good.argmax()]) if good.any() else None
 
@@ -91,10 +95,10 @@ class Comparison(Shown):
             "kl": self.coefficients.kl.mean(),
             "pareto_k": self.coefficients.pareto_k.max(),
         } | {name: self.fit.attrs[name] for name in ("rhat", "ess", "divergences")}
-        found = self._words() | {"summary": self.summary, "causes": list(self.causes)}
-        found["rounds"] = int(self.closed.pulls.sum())
-        found |= {k: float(v) if np.isfinite(v) else None for k, v in figures.items()}
-        return found if self.history is None else found | {"trusted_from": self.trusted_from}
+        record = self._words() | {"summary": self.summary, "causes": list(self.causes)}
+        record |= {"rounds": int(self.closed.pulls.sum()), "sampler": self.fit.attrs["sampler"]}
+        record |= {k: float(v) if np.isfinite(v) else None for k, v in figures.items()}
+        return record if self.history is None else record | {"trusted_from": self.trusted_from}
 
     def to_tree(self) -> xr.DataTree:
         """Everything, with the fit under "fit"."""
@@ -106,9 +110,9 @@ class Comparison(Shown):
     @classmethod
     def from_tree(cls, tree: xr.DataTree, fit: xr.DataTree) -> Self:
         """The inverse of `to_tree`."""
-        found = {f.name: tree.attrs[f.name] for f in fields(cls) if f.type is str}
-        found |= {name: tree[name].to_dataset() for name in _TABLES if name in tree}
-        return cls(**found, causes=tuple(tree.attrs["causes"].split()), fit=fit)
+        record = {f.name: tree.attrs[f.name] for f in fields(cls) if f.type is str}
+        record |= {name: tree[name].to_dataset() for name in _TABLES if name in tree}
+        return cls(**record, causes=tuple(tree.attrs["causes"].split()), fit=fit)
 
     def _words(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.type is str}

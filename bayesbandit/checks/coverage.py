@@ -3,6 +3,8 @@
 import numpy as np
 import xarray as xr
 
+from bayesbandit.errors import InputError
+
 
 def coverage(run: xr.Dataset) -> xr.Dataset:
     """The share of the true η entries inside their intervals, by policy and checkpoint.
@@ -10,7 +12,7 @@ def coverage(run: xr.Dataset) -> xr.Dataset:
     `se` is its standard error over the replicates. The nominal level is the run's `prob`.
     """
     if not isinstance(run, xr.Dataset) or "eta_true" not in run or "replicate" not in run.dims:
-        raise ValueError("coverage needs a run from simulate, with its replicates")
+        raise InputError("coverage needs a run from simulate, with its replicates")
     inside = (run.eta_lower <= run.eta_true) & (run.eta_true <= run.eta_upper)
     each, count = inside.mean(["arm", "feature"]), run.sizes["replicate"]
     se = each.std("replicate") / (np.sqrt(count - 1) if count > 1 else np.nan)

@@ -1,65 +1,78 @@
 """Hold the discrepancies against the thresholds."""
 
+from typing import Any, NamedTuple, Self
+
 import numpy as np
 import xarray as xr
 from scipy.special import ndtri
 
 from bayesbandit.checks import thresholds
-from bayesbandit.validate import Array
+from bayesbandit.validate import MAX_MAGNITUDE, Array
+
+
+class Criterion(NamedTuple):
+    """It is "broken" or "met" only by more than its Monte Carlo margin, and otherwise "unclear"."""
+
+    value: float
+    margin: float
+    limit: float
+    status: str
+
+    @classmethod
+    def of(cls, value: float, margin: float, limit: float) -> Self:
+        """With the status that these imply."""
+        met = "met" if value + margin <= limit else "unclear"
+        return cls(value, margin, limit, "broken" if value - margin > limit else met)
+
+    def exponentiated(self) -> "Criterion":
+        """From the scale of logarithms."""
+        value = np.exp(self.value)
+        return Criterion(value, value * self.margin, np.exp(self.limit), self.status)
 
 
 def criteria(coefficients: xr.Dataset, rewards: xr.Dataset) -> xr.Dataset:
-    """`value`, its Monte Carlo `margin`, its `limit` and its `status`, for each criterion.
-
-    A criterion is "broken" or "met" only by more than its margin, and is otherwise "unclear".
-    SD ratios count alike in both directions: 0.5 has the value 2.
-    """
-    found = {}
+    """The fields of each `Criterion`. SD ratios count alike both ways: 0.5 has the value 2."""
+    checked = {}
     for what, table in (("coefficients", coefficients), ("expected rewards", rewards)):
-        ratio = table.sd_ratio.clip(1e-300, 1e300)
-        measures = {
-            "shift": (table["shift"].clip(-1e100, 1e100), table.shift_mcse),
-            "SD ratio": (np.log(ratio), table.sd_ratio_mcse / ratio),
-        }
-        for name, pair in measures.items():
-            value, error = (np.asarray(v.transpose("arm", ...)) for v in pair)
-            known = np.isfinite(value)
-            if not known.any():
-                continue
-            value, error = np.where(known, value, 0), np.where(known & np.isfinite(error), error, 0)
-            # Errors within an arm move together, so only the arms count as independent.
-            typical = _root_mean_square(value, error, known, None)
-            typical = typical[0], typical[1] * _z(1) / np.sqrt(known.any(1).sum())
-            # A single expected reward can be odd without harm, so there the worst case is an arm.
-            if table is rewards:
-                value, error = _root_mean_square(value, error, known, 1)
-            margin = error * _z(value.size)
-            worst = np.unravel_index(np.argmax(np.abs(value) + margin), value.shape)
-            surest = np.unravel_index(np.argmax(np.abs(value) - margin), value.shape)
-            limits = thresholds.TYPICAL_SHIFT, thresholds.WORST_SHIFT
-            if name == "SD ratio":
-                limits = np.log(thresholds.TYPICAL_RATIO), np.log(thresholds.WORST_RATIO)
-            at = surest if abs(value[surest]) - margin[surest] > limits[1] else worst
-            for kind, (size, allowed), limit in zip(
-                ("typical", "worst"), (typical, (abs(value[at]), margin[at])), limits, strict=True
-            ):
-                status = _status(size, allowed, limit)
-                if name == "SD ratio":
-                    size, allowed, limit = np.exp(size), np.exp(size) * allowed, np.exp(limit)
-                found[f"{kind} {name} of {what}"] = size, allowed, limit, status
+        # A single expected reward can be odd without harm, so there the worst case is an arm.
+        by_arm, ratio = table is rewards, table.sd_ratio.clip(1 / MAX_MAGNITUDE, MAX_MAGNITUDE)
+        shift = table["shift"].clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
+        limits = np.array([thresholds.TYPICAL_SHIFT, thresholds.WORST_SHIFT])
+        for kind, each in _typical_and_worst(shift, table.shift_mcse, limits, by_arm).items():
+            checked[f"{kind} shift of {what}"] = each
+        limits = np.log([thresholds.TYPICAL_RATIO, thresholds.WORST_RATIO])
+        error = table.sd_ratio_mcse / ratio
+        for kind, each in _typical_and_worst(np.log(ratio), error, limits, by_arm).items():
+            checked[f"{kind} SD ratio of {what}"] = each.exponentiated()
 
+    # The total variation distance. Noise only adds to it, so cannot hide one that is too large.
     distance = float(abs(rewards.closed_choice - rewards.reference_choice).sum("arm").mean()) / 2
-    noise = float(rewards.choice_mcse.sum("arm").mean()) / 2
-    # Noise only ever adds to this distance, so it cannot hide one that is too large.
-    above = distance > thresholds.CHOICE_DISTANCE
-    status = _status(distance, noise * above, thresholds.CHOICE_DISTANCE)
-    found["share of choices that differ"] = distance, noise, thresholds.CHOICE_DISTANCE, status
-    columns = zip(
-        ("value", "margin", "limit", "status"), zip(*found.values(), strict=True), strict=True
-    )
+    noise, limit = float(rewards.choice_mcse.sum("arm").mean()) / 2, thresholds.CHOICE_DISTANCE
+    choices = Criterion.of(distance, noise * (distance > limit), limit)
+    checked["share of choices that differ"] = choices._replace(margin=noise)
+    columns = zip(Criterion._fields, zip(*checked.values(), strict=True), strict=True)
     return xr.Dataset(
-        {k: ("criterion", np.array(v)) for k, v in columns}, {"criterion": list(found)}
+        {k: ("criterion", np.array(v)) for k, v in columns}, {"criterion": list(checked)}
     )
+
+
+def _typical_and_worst(
+    values: Any, errors: Any, limits: Array, by_arm: bool
+) -> dict[str, Criterion]:
+    """For a measure that is 0 at agreement: its root mean square, and its largest size."""
+    value, error = (np.asarray(each.transpose("arm", ...)) for each in (values, errors))
+    if not (known := np.isfinite(value)).any():
+        return {}
+    value, error = np.where(known, value, 0), np.where(known & np.isfinite(error), error, 0)
+    size, noise = _root_mean_square(value, error, known, None)
+    # Errors within an arm move together, so only the arms count as independent.
+    typical = Criterion.of(float(size), noise * _z(1) / np.sqrt(known.any(1).sum()), limits[0])
+    if by_arm:
+        value, error = _root_mean_square(value, error, known, 1)
+    value, margin = np.abs(value).ravel(), error.ravel() * _z(value.size)
+    surest = np.argmax(value - margin)
+    at = surest if value[surest] - margin[surest] > limits[1] else np.argmax(value + margin)
+    return {"typical": typical, "worst": Criterion.of(value[at], margin[at], limits[1])}
 
 
 def _root_mean_square(
@@ -73,7 +86,3 @@ def _root_mean_square(
 
 def _z(count: int) -> float:
     return float(-ndtri(thresholds.MONTE_CARLO_LEVEL / count))
-
-
-def _status(value: float | Array, margin: float | Array, limit: float) -> str:
-    return "broken" if value - margin > limit else "met" if value + margin <= limit else "unclear"

@@ -5,41 +5,42 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
-from scipy import special, stats
+from scipy import stats
 
 from bayesbandit.checks import thresholds
 from bayesbandit.logs.schema import Rows
-from bayesbandit.online.beliefs.gaussian import Belief, roots
+from bayesbandit.online.beliefs.approximation import Approximation, Marginals
+from bayesbandit.online.beliefs.gaussian import t_variance
 from bayesbandit.online.policies import probabilities
 from bayesbandit.validate import Array
 
-BATCHES = 40  # Monte Carlo errors come from the means of this many runs of consecutive draws.
-
-
-class ClosedForm:
-    """A belief as one multivariate t for each arm: η = mean + t @ root."""
-
-    def __init__(self, belief: Belief, arms: int) -> None:
-        block = np.minimum(np.arange(arms), len(belief.var) - 1)
-        self.shared = len(belief.var) == 1
-        self.mean, self.dof = belief.mean[block], belief.dof[block]
-        self.root = (roots(belief) * np.sqrt(belief.var)[:, None, None])[block]
+# Monte Carlo errors come from the means of this many runs of consecutive draws. ArviZ's `mcse`
+# takes 0.13 ms a quantity, which for the 3,000 to 36,000 here would be most of a comparison.
+BATCHES = 40
+PROPOSALS = 4000  # for Pareto k
+LEAST_DRAWS = 4  # for each dimension, to estimate a covariance from half of them
+SINGULAR = 1e-10  # A direction narrower than this, on the correlation scale, has no width.
 
 
 def coefficient_table(
-    closed: ClosedForm, eta: Array, rows: Rows, prob: float, known: Array
+    closed: Approximation, eta: Array, rows: Rows, prob: float, known: Array
 ) -> xr.Dataset:
     """Coefficient by coefficient, and jointly for each arm. `eta` is (draw, arm, feature).
 
     Only the entries marked in `known` (arm, feature) are compared.
     """
-    scale = np.where(known, np.linalg.norm(closed.root, axis=1), np.nan)
-    columns = _marginal(closed.mean, scale, closed.dof[:, None], eta, prob)
-    table = xr.Dataset({k: (("arm", "feature"), v) for k, v in columns.items()}, rows.coords)
-    joint = [
-        _joint(closed.mean[a, k], closed.root[a][:, k], closed.dof[a], eta[:, a, k])
-        for a, k in enumerate(known)
-    ]
+    marginals, columns, joint = closed.coefficients(len(known), prob), [], []
+    for arm, (block, kept) in enumerate(zip(closed.blocks(len(known)), known, strict=True)):
+        draws, root = (
+            eta[:, arm].copy(),
+            closed.root[block] * np.sqrt(t_variance(closed.dof[block])),
+        )
+        columns.append(_marginal(Marginals(*(each[arm] for each in marginals)), draws, kept))
+        joint.append(_joint(closed.mean[block, kept], root[:, kept], draws[:, kept]))
+    variables = {
+        name: (("arm", "feature"), [each[name] for each in columns]) for name in columns[0]
+    }
+    table = xr.Dataset(variables, rows.coords)
     table["kl"], table["pareto_k"] = (("arm", values) for values in np.transpose(joint))
     return table
 
@@ -50,19 +51,19 @@ def severity(table: xr.Dataset) -> xr.DataArray:
     return ((table["shift"] / thresholds.WORST_SHIFT) ** 2 + ratio**2) ** 0.5
 
 
-def reward_table(closed: ClosedForm, means: Array, rows: Rows, prob: float) -> xr.Dataset:
+def reward_table(closed: Approximation, means: Array, rows: Rows, prob: float) -> xr.Dataset:
     """Each arm's expected reward and choice probability. `means` is (draw, round, arm)."""
-    y = np.broadcast_to(rows.y, (len(rows), len(rows.arms), len(rows.features)))
+    y = rows.by_arm
     available = np.ones(y.shape[:2], bool) if rows.available is None else rows.available
-    mean, loadings = np.vecdot(y, closed.mean), np.matvec(closed.root, y)
-    scale = np.linalg.norm(loadings, axis=-1)
-    columns = _marginal(mean, np.where(available, scale, np.nan), closed.dof, means, prob)
+    marginals = closed.expected_reward(y, prob)
+    columns = _marginal(marginals, means, available)
 
-    mean = np.where(available, mean, -np.inf)
-    if closed.shared:
-        chosen = probabilities.correlated(mean, loadings, np.full(len(rows), closed.dof[0]))
-    else:
-        chosen = probabilities.independent(mean, scale, np.tile(closed.dof, (len(rows), 1)))
+    # A link keeps the arms' order, so Thompson sampling can compare the linear predictors.
+    loadings = closed.loadings(y)
+    loadings = loadings if closed.shared else np.linalg.norm(loadings, axis=-1, keepdims=True)
+    scores = np.where(available, closed.linear_predictor(y), -np.inf)
+    chosen = probabilities.of_scores(scores, np.broadcast_to(closed.dof, scores.shape), loadings)
+    mean = np.where(available, marginals.mean, -np.inf)
     wins, error = _mean_and_error(probabilities.shares(np.where(available, means, -np.inf)))
     columns |= {"closed_choice": chosen, "reference_choice": wins, "choice_mcse": error}
 
@@ -74,14 +75,14 @@ def reward_table(closed: ClosedForm, means: Array, rows: Rows, prob: float) -> x
     return table
 
 
-def _marginal(mean: Array, scale: Array, dof: Array, draws: Array, prob: float) -> dict[str, Array]:
-    """A t of the given mean, scale and dof, against draws. What neither varies becomes NaN."""
-    sd, half = scale / np.sqrt(1 - 2 / dof), scale * special.stdtrit(dof, (1 + prob) / 2)
+def _marginal(closed: Marginals, draws: Array, compared: Array) -> dict[str, Array]:
+    """The closed form against draws. What is not `compared`, or neither varies, becomes NaN."""
+    mean, sd = closed.mean, np.where(compared, closed.sd, np.nan)
     centre, centre_error = _mean_and_error(draws)
     var, var_error = _mean_and_error((draws - centre) ** 2)
-    mass, mass_error = _mean_and_error(np.abs(draws - mean) <= half)
+    mass, mass_error = _mean_and_error((closed.lower <= draws) & (draws <= closed.upper))
     with np.errstate(divide="ignore", invalid="ignore"):
-        spread = np.sqrt(np.where(np.isnan(scale), np.nan, var))
+        spread = np.sqrt(np.where(compared, var, np.nan))
         shift, ratio, relative = (mean - centre) / spread, sd / spread, var_error / var / 2
         return {
             "closed_mean": mean,
@@ -103,18 +104,19 @@ def _mean_and_error(draws: Array) -> tuple[Array, Array]:
     return draws.mean(0), means.std(0, ddof=1) / np.sqrt(batches)
 
 
-def _joint(mean: Array, root: Array, dof: float, draws: Array) -> tuple[float, float]:
+def _joint(mean: Array, root: Array, draws: Array) -> tuple[float, float]:
     """KL(reference ‖ closed form), and the Pareto k̂ of reweighting the closed form's draws.
 
-    Both are for normals with the two posteriors' moments, on the closed form's own span.
+    Both are for normals with the two posteriors' moments, on the closed form's own span. Where it
+    is standard, and the reference is N(m, S), KL = (tr S + mᵀm − dimensions − log det S) / 2.
     """
     scale = np.linalg.norm(root, axis=0).clip(1e-300)
-    _, values, axes = np.linalg.svd(root / scale / np.sqrt(1 - 2 / dof), full_matrices=False)
-    kept = values > 1e-10
+    _, values, axes = np.linalg.svd(root / scale, full_matrices=False)
+    kept = values > SINGULAR
     z = (draws - mean) / scale @ axes[kept].T / values[kept]
-    if not kept.any() or len(z) < 4 * kept.sum():
+    if not kept.any() or len(z) < LEAST_DRAWS * kept.sum():
         return np.nan, np.nan
-    if np.linalg.eigvalsh(np.atleast_2d(np.cov(z.T)))[0] < 1e-12:
+    if np.linalg.eigvalsh(np.atleast_2d(np.cov(z.T)))[0] < SINGULAR / 100:
         return np.inf, np.inf
 
     def divergence(z: Array) -> float:
@@ -123,7 +125,7 @@ def _joint(mean: Array, root: Array, dof: float, draws: Array) -> tuple[float, f
 
     # Monte Carlo noise adds to the divergence in proportion to 1 / draws, so the halves remove it.
     kl = 2 * divergence(z) - np.mean([divergence(half) for half in np.array_split(z, 2)])
-    proposals = np.random.default_rng(0).standard_normal((4000, z.shape[1]))
+    proposals = np.random.default_rng(0).standard_normal((PROPOSALS, z.shape[1]))
     target: Any = stats.multivariate_normal(z.mean(0), np.cov(z.T), allow_singular=True)
     log_ratio = target.logpdf(proposals) + (proposals**2).sum(1) / 2
     with np.errstate(over="ignore"):  # in smoothed weights that are not used

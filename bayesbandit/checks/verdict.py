@@ -1,98 +1,81 @@
 """From the criteria and the diagnosis to a verdict, in words."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from bayesbandit.checks import causes
-from bayesbandit.checks.references.diagnosis import Finding
-from bayesbandit.checks.references.fitted import Fitted
-from bayesbandit.logs.schema import Rows
-from bayesbandit.online.beliefs.prior import Prior
+from bayesbandit.checks.causes import Evidence
+from bayesbandit.offline.families.registry import FAMILIES
 
 # These are found in the closed form's own residuals, and hold however well the reference fits.
 _SELF_EVIDENT = {
     "omitted_context_noise", "drift", "nonlinear_mean", "uneven_noise", "outlying_features",
-    "arms_differ", "too_few_events", "no_intercept",
+    "arms_differ", "too_few_events", "no_intercept", "dropped_correlations",
 }  # fmt: skip
 
 
-def judge(
-    rows: Rows,
-    prior: Prior,
-    fitted: Fitted,
-    criteria: xr.Dataset,
-    coefficients: xr.Dataset,
-    rewards: xr.Dataset,
-    bend: float,
-) -> dict[str, Any]:
-    """The `verdict`, `reason`, `advice`, `causes` and `direction` of a comparison."""
+class Verdict(NamedTuple):
+    """The fields of a `Comparison` that state its conclusion."""
 
-    def result(verdict: str, reason: str, advice: str, **rest: Any) -> dict[str, Any]:
-        words = {"verdict": verdict, "reason": reason, "advice": advice}
-        return words | {"causes": (), "direction": ""} | rest
+    verdict: str
+    reason: str
+    advice: str
+    causes: tuple[str, ...] = ()
+    direction: str = ""
 
+
+def judge(evidence: Evidence) -> Verdict:
+    """Adequate, inadequate or inconclusive, and why."""
+    fitted, status = evidence.fitted, evidence.criteria.status.to_series()
+    more_draws = f"more draws, such as draws={4 * fitted.tree['posterior'].sizes['draw']}"
     if problems := fitted.tree.attrs["problems"]:
         reason = f"The reference's MCMC fit cannot be relied on: {problems}."
-        return result("inconclusive", reason, "Ask for more draws, or for a simpler reference.")
+        return Verdict("inconclusive", reason, f"Ask for {more_draws}, or a simpler reference.")
 
-    broken = criteria.criterion[criteria.status == "broken"].values.tolist()
-    itself = fitted.reference is not None and fitted.reference.family == "conjugate"
-    found = _causes(rows, prior, fitted, bend, coefficients) if broken else []
-    if fitted.misfit and not any(finding.cause in _SELF_EVIDENT for finding in found):
+    findings = causes.causes(evidence) if (status == "broken").any() else []
+    if fitted.misfit and not any(finding.cause in _SELF_EVIDENT for finding in findings):
         reason = (
             f"The reference ({fitted.description}) does not fit the log: {fitted.misfit.detail}."
         )
-        return result("inconclusive", reason, "Pass a reference that does, such as your own model.")
-
-    if broken:
-        direction, gap = _direction(coefficients, rewards, criteria)
-        reason = (
-            f"The closed form is {direction}: {gap}. The likely cause is that {found[0].detail}"
+        return Verdict(
+            "inconclusive", reason, "Pass a reference that does, such as your own model."
         )
-        reason += "".join(f"; also, {finding.detail}" for finding in found[1:2]) + "."
-        names = tuple(finding.cause for finding in found)
-        advice = causes.ADVICE[names[0]]
+
+    if findings:
+        direction, gap = _direction(evidence.coefficients, evidence.rewards, evidence.criteria)
+        reason = (
+            f"The closed form is {direction}: {gap}. The likely cause is that {findings[0].detail}"
+        )
+        reason += "".join(f"; also, {finding.detail}" for finding in findings[1:2]) + "."
+        names = tuple(finding.cause for finding in findings)
+        advice = causes.advice(names[0], evidence.subject)
         if fitted.misfit:
             reason += f" Even the reference falls short: {fitted.misfit.detail}."
         else:
             advice += " Until then, take intervals from the reference's fit."
-        return result("inadequate", reason, advice, causes=names, direction=direction)
+        return Verdict("inadequate", reason, advice, names, direction)
 
-    if unclear := criteria.criterion[criteria.status == "unclear"].values.tolist():
+    if len(unclear := status.index[status == "unclear"]):
         reason = f"The {unclear[0]} is within Monte Carlo error of its limit."
-        return result("inconclusive", reason, "Treat it as borderline, or ask for more draws.")
+        return Verdict("inconclusive", reason, f"Treat it as borderline, or ask for {more_draws}.")
+    return _adequate(evidence)
 
-    value = criteria.value.to_series()
+
+def _adequate(evidence: Evidence) -> Verdict:
+    fitted, value = evidence.fitted, evidence.criteria.value.to_series()
     shift = value.filter(like="typical shift").max()
     ratio = value.filter(like="typical SD ratio").max()
     reason = (
         f"The closed form agrees with the reference ({fitted.description}): means typically within "
         f"{max(shift, 0.01):.2f} SD, and SDs within {max(ratio - 1, 0.01):.0%}."
     )
-    if itself:
-        return result("adequate", reason, "This checks only the computation, not the model.")
+    if fitted.reference and FAMILIES[fitted.reference.family].conjugate:
+        return Verdict("adequate", reason, "This checks only the computation, not the model.")
     if fitted.findings:
         reason += f" It does so although {fitted.findings[0].detail}."
-    return result("adequate", reason, "Nothing needs to change.")
-
-
-def _causes(
-    rows: Rows, prior: Prior, fitted: Fitted, bend: float, coefficients: xr.Dataset
-) -> list[Finding]:
-    blocks = prior.blocks(len(rows.arms), rows.shared)
-    found = list(fitted.findings)
-    if scarce := causes.few_events(rows, blocks):
-        found.insert(0, scarce)
-    if noise := causes.fixed_noise(rows, prior):
-        found.append(noise)
-    if not found and (rare := causes.rare_feature(rows, blocks, coefficients)):
-        found.append(rare)
-    if fitted.reference and not found:
-        found = causes.from_reference(rows, fitted.reference, bend)
-    pulls = np.bincount(rows.action, minlength=len(rows.arms))
-    return found or [causes.last_resort(rows, prior, fitted.reference, pulls)]
+    return Verdict("adequate", reason, "Nothing needs to change.")
 
 
 def _direction(

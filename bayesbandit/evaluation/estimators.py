@@ -5,10 +5,23 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from bayesbandit.evaluation.propensities import Chances
+from bayesbandit.evaluation.propensities import Propensities
 from bayesbandit.validate import Array
 
-type Interval = tuple[float, float, float]  # the estimate, and its lower and upper ends
+# A round's expected variance is read from the latest shares of the earlier rounds: with every
+# arm's probability, and with the played arm's alone, which needs more rounds to show as much.
+RECENT, RECENT_PLAYED = 1 / 4, 3 / 4
+# The correction for skew is at most the first share of the interval's half-width, and counts as
+# strong from the second on.
+MOST_SHIFT, STRONG_SHIFT = 1 / 2, 1 / 5
+
+
+class Interval(NamedTuple):
+    """An estimate, and its ends."""
+
+    value: float
+    lower: float
+    upper: float
 
 
 class Sample(NamedTuple):
@@ -16,21 +29,23 @@ class Sample(NamedTuple):
 
     action: Array
     reward: Array
-    chances: Chances
+    propensities: Propensities
     predicted: Array  # (round, arm), from earlier rounds only
     events: Array | None = None  # the rounds with an event, where events are rare
 
     def ratio(self, weights: Array) -> Array:
         """The importance weights of a target's (round, arm) `weights`."""
         rounds = np.arange(len(weights)) if len(weights) > 1 else 0
-        return weights[rounds, self.action] / self.chances.played
+        return weights[rounds, self.action] / self.propensities.played
 
 
 def stabilisers(sample: Sample, weights: Array) -> Array:
     """Each round's share of the estimate: in inverse proportion to its score's expected SD.
 
-    A share may depend only on earlier rounds. The score's variance grows with Σ weight² / chance,
-    which the latest quarter of those rounds estimates, so no round revisits all the others.
+    A share may depend only on earlier rounds. The score's variance grows with
+    V = Σ weight² / propensity, which the latest of those rounds estimate, so no round revisits all
+    the others. The share is 1 / √(1 + V), after the constant allocation of Hadad, Hirshberg, Zhan,
+    Wager and Athey (2021, PNAS 118:e2014602118).
     """
     count, used = len(sample.action), np.flatnonzero(weights.any(0))
     ends = np.arange(count)
@@ -39,13 +54,13 @@ def stabilisers(sample: Sample, weights: Array) -> Array:
         total = np.concatenate([[0], np.broadcast_to(values, count).cumsum()])
         return total[ends] - total[starts]
 
-    if (every := sample.chances.every) is not None:
-        starts = ends * 3 // 4
+    if (every := sample.propensities.every) is not None:
+        starts = (ends * (1 - RECENT)).astype(int)
         spread = (weights[:, used] ** 2 / every[:, used].clip(1 / count)).sum(1)
         spread = recent(spread, starts) / (ends - starts).clip(1)
     else:
-        # Only played arms show, so look further back. Few plays mean small chances, even unseen.
-        starts, ratio = ends // 4, sample.ratio(weights)
+        # Only played arms show, so look further back. Few plays mean small propensities, even unseen.
+        starts, ratio = (ends * (1 - RECENT_PLAYED)).astype(int), sample.ratio(weights)
         length = (ends - starts).clip(1)
         mass = recent(np.abs(weights[:, used]).sum(1), starts)
         spread = (
@@ -59,6 +74,12 @@ def stabilisers(sample: Sample, weights: Array) -> Array:
 
 def adaptive(sample: Sample, weights: Array, shares: Array, prob: float) -> tuple[Interval, float]:
     """The doubly robust estimate with adaptive weights, and its standard error.
+
+    With target weights π, predictions m and shares h, it is Σ h Γ for the scores
+
+        Γ = Σₐ πₐ mₐ + π(played) / propensity · (reward − m(played))
+
+    and its variance is Σ h² (Γ − estimate)² (Hadad et al. 2021).
 
     A few rounds can carry most of the variance, so the interval allows for that, and for skew.
     """
@@ -74,7 +95,8 @@ def adaptive(sample: Sample, weights: Array, shares: Array, prob: float) -> tupl
     squares = carried * carried
     # Satterthwaite's 1 / Σ squares² is too cautious here, as a large score widens its own interval.
     half = stdtrit(min(np.abs(carried).sum() ** 2, 2 / (squares @ squares)), (1 + prob) / 2)
-    # The first Edgeworth term. The scores' own skew would follow the estimate's error, so the
+    # The first Edgeworth term of a studentised mean, skew (2 z² + 1) / 6 (Hall 1992, The Bootstrap
+    # and Edgeworth Expansion, 2.6). The scores' own skew would follow the estimate's error, so the
     # residuals' is used, which many more rounds determine.
     residual = residual[ratio != 0] - residual[ratio != 0].mean()
     sd = max(residual.std(), 1e-100)
@@ -82,15 +104,15 @@ def adaptive(sample: Sample, weights: Array, shares: Array, prob: float) -> tupl
     shift = skew * (squares @ carried) * (2 * z * z + 1) / 6
     # Under strong skew, the heaviest rounds have usually just missed the long tail. So that side
     # reaches as far as their weights and all residuals say that it could.
-    size, strong = min(abs(shift), half / 2), half / 5
+    size, strong = min(abs(shift), MOST_SHIFT * half), STRONG_SHIFT * half
     could = se + (length * sd - se) * min(size / strong, 1)
     near, far = se * (half - min(size, strong)), max(se * (half + size), could * half)
     below, above = (near, far) if shift > 0 else (far, near)
-    return (value, value - below, value + above), se
+    return Interval(value, value - below, value + above), se
 
 
 def inverse_propensity(sample: Sample, weights: Array, prob: float) -> Interval:
-    """The plain mean of weight × reward."""
+    """The plain mean of weight × reward (Horvitz and Thompson 1952)."""
     scores = sample.ratio(weights) * sample.reward
     return normal_interval(scores.mean(), scores.var() / len(scores), prob)
 
@@ -101,7 +123,7 @@ def self_normalised(sample: Sample, target: Array, baseline: Array | None, prob:
     for sign, weights in ((1, target), (-1, baseline)):
         if weights is not None:
             if not (ratio := sample.ratio(weights)).any():
-                return np.nan, np.nan, np.nan
+                return Interval(np.nan, np.nan, np.nan)
             mean = ratio @ sample.reward / ratio.sum()
             value += sign * mean
             influence += sign * ratio * (sample.reward - mean) / ratio.sum()
@@ -111,4 +133,4 @@ def self_normalised(sample: Sample, target: Array, baseline: Array | None, prob:
 def normal_interval(value: float, var: float, prob: float) -> Interval:
     """An estimate, plus and minus its normal quantile."""
     half = ndtri((1 + prob) / 2) * np.sqrt(var)
-    return value, value - half, value + half
+    return Interval(value, value - half, value + half)

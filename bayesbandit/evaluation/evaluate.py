@@ -6,12 +6,14 @@ import numpy as np
 import xarray as xr
 
 from bayesbandit import runtime, validate
+from bayesbandit.errors import InputError
 from bayesbandit.evaluation import estimators, learned, models, targets
 from bayesbandit.evaluation.estimators import Sample
 from bayesbandit.evaluation.overlap import overlap
-from bayesbandit.evaluation.propensities import logged_chances
+from bayesbandit.evaluation.propensities import logged_propensities
 from bayesbandit.logs.schema import unpack
-from bayesbandit.online.beliefs.prior import Prior, check_prior
+from bayesbandit.online.beliefs.belief import Belief, as_belief
+from bayesbandit.online.beliefs.prior import Prior
 from bayesbandit.robust import rare_events
 from bayesbandit.validate import Array
 from bayesbandit.version import __version__
@@ -26,7 +28,7 @@ def evaluate(
     prob: float = 0.9,
     *,
     baseline: Any = None,
-    prior: Prior | None = None,
+    prior: Belief | Prior | None = None,
     fit: xr.DataTree | None = None,
     seed: int | None = None,
     progress: bool = True,
@@ -47,7 +49,7 @@ def evaluate(
     baseline
         Another target. The result is then the difference from it.
     prior
-        Of the reward model, `Prior()` by default.
+        The reward model: a `Belief` or a `Prior`, `Prior()` by default.
     fit
         From `fit`. The model-based value then comes from its draws, not from the closed form.
     seed
@@ -68,45 +70,47 @@ def evaluate(
         The attribute `assumptions` says what the answer rests on.
     """
     rows, prob = unpack(log), validate.number("prob", prob, high=1)
-    prior, seed = check_prior(prior), validate.seed(seed)
+    belief, seed = as_belief(prior), validate.seed(seed)
     if len(rows) * len(rows.arms) > MAX_PAIRS:
-        raise ValueError(f"rounds × arms are past the limit of {MAX_PAIRS:,}")
+        raise InputError(f"rounds × arms are past the limit of {MAX_PAIRS:,}")
     if len(rows) < 2:
-        raise ValueError("evaluate needs at least two rewarded rounds")
+        raise InputError("evaluate needs at least two rewarded rounds")
     several = targets.named_targets(target, rows)
     named = several or {targets.describe(target): target}
-    named = {name: targets.resolve(one, rows) for name, one in named.items()}
+    named = {name: targets.resolve(given, rows) for name, given in named.items()}
     rival = targets.resolve(baseline, rows)
-    first = max(learned.training_rounds(one, rows) for one in (*named.values(), rival))
+    first = max(learned.training_rounds(given, rows) for given in (*named.values(), rival))
     judged = slice(first, None)
 
-    def weights(one: Any) -> Array:
-        found = targets.probabilities(one, rows, seed, progress)
-        return found if len(found) == 1 else found[judged]
+    def weights(given: Any) -> Array:
+        result = targets.probabilities(given, rows, seed, progress)
+        return result if len(result) == 1 else result[judged]
 
     other = None if baseline is None else weights(rival)
-    chances, results = logged_chances(log, rows, progress), []
+    propensities, results = logged_propensities(log, rows, progress), []
     with (
         runtime.serial_blas(),
         runtime.progress_bar(len(named), "evaluating", " targets", progress) as bar,
     ):
-        predicted = models.predictions_from_the_past(rows, prior)[judged]
+        predicted = models.predictions_from_the_past(rows, belief)[judged]
         action, reward = rows.action[judged], rows.reward[judged]
-        sample = Sample(action, reward, chances.take(judged), predicted, rare_events(reward))
+        sample = Sample(action, reward, propensities.take(judged), predicted, rare_events(reward))
         valuer = (
-            models.closed_valuer(rows, prior, judged)
+            models.closed_valuer(rows, belief, judged)
             if fit is None
             else models.fitted_valuer(fit, rows.take(judged))
         )
-        for one in named.values():
-            results.append(_one(sample, valuer, weights(one), other, rows.time[judged], prob))
+        for given in named.values():
+            results.append(
+                _estimate(sample, valuer, weights(given), other, rows.time[judged], prob)
+            )
             bar.update()
 
     extra = {"estimate": ("estimator",), "largest": ("rank",)}
     variables = {
         name: (
             ("target", *extra.get(name.split("_")[0], ())),
-            np.array([one[name] for one in results]),
+            np.array([each[name] for each in results]),
         )
         for name in results[0]
     }
@@ -114,14 +118,16 @@ def evaluate(
     attrs = {
         "prob": prob,
         "rounds": len(rows) - first,
-        "assumptions": _assumptions(chances.every is not None, first, log.sizes.get("pending", 0)),
+        "assumptions": _assumptions(
+            propensities.every is not None, first, log.sizes.get("pending", 0)
+        ),
         "version": __version__,
     } | ({} if baseline is None else {"baseline": targets.describe(baseline)})
-    found = xr.Dataset(variables, coords, attrs)
-    return found if several else found.isel(target=0)
+    result = xr.Dataset(variables, coords, attrs)
+    return result if several else result.isel(target=0)
 
 
-def _one(
+def _estimate(
     sample: Sample,
     valuer: models.Valuer,
     target: Array,

@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from bayesbandit.evaluation.models import fitted_means, linear_means, with_features
+from bayesbandit.errors import InputError
+from bayesbandit.evaluation.models import fitted_means, plug_in_means, with_features
 from bayesbandit.logs import provenance
-from bayesbandit.logs.schema import Rows, unpack
-from bayesbandit.online.beliefs.posterior import solve
+from bayesbandit.logs.schema import Rows, positions, unpack
+from bayesbandit.online.beliefs.approximation import Approximation
+from bayesbandit.online.beliefs.belief import as_belief
 from bayesbandit.online.policies.policies import Greedy
 from bayesbandit.records import from_record
 from bayesbandit.validate import Array
@@ -32,17 +34,18 @@ def means(target: Learned, rows: Rows, seed: int, progress: bool) -> Array:
         tree = _fit_again(target, rows.take(slice(count)), seed, progress) if again else target
         return fitted_means(tree, rows, average=True)[0]
     if isinstance(target, Greedy):
-        prior = target.prior
+        return plug_in_means(target.belief.solve(rows.take(slice(count))), rows)
+    places = positions(rows.arms, target["arm"].values)
+    if not (known := places >= 0).any():
+        raise InputError("the target's posterior has none of the log's arms")
+    rows = with_features(rows, target["feature"].values)
+    if again:
+        belief = as_belief(from_record(json.loads(target.attrs["prior"])))
+        closed = belief.solve(rows.take(slice(count)))
     else:
-        prior = from_record(json.loads(target.attrs["prior"]))
-        rows = with_features(rows, target["feature"].values)
-        eta = target["eta_mean"].reindex(arm=rows.arms).transpose("arm", "feature").values
-    found = linear_means(rows, solve(rows.take(slice(count)), prior).belief.mean if again else eta)
-    if isinstance(target, xr.Dataset):  # It never plays an arm that it lacks.
-        if not (known := np.isin(rows.arms, target["arm"])).any():
-            raise ValueError("the target's posterior has none of the log's arms")
-        found[:, ~known] = -np.finfo(float).max
-    return found
+        closed = Approximation.from_dataset(target.isel(arm=places).drop_vars("arm"))
+    # It never plays an arm that it lacks.
+    return np.where(known, plug_in_means(closed, rows), -np.finfo(float).max)
 
 
 def _training(target: Learned, rows: Rows) -> tuple[int, bool]:
@@ -58,16 +61,19 @@ def _seen(target: Learned, rows: Rows) -> int:
         own = unpack(target["constant_data"].to_dataset())
         return provenance.rounds_seen(rows, provenance.marks(own))
     if "eta_mean" not in target or "prior" not in target.attrs:
-        raise ValueError("a Dataset or DataTree as a target must come from posterior or fit")
+        raise InputError("a Dataset or DataTree as a target must come from posterior or fit")
     return provenance.rounds_seen(rows, target.attrs.get("seen"))
 
 
 def _fit_again(tree: xr.DataTree, rows: Rows, seed: int, progress: bool) -> xr.DataTree:
-    from bayesbandit.offline import fit, problem
-    from bayesbandit.offline.fast import pilot
-    from bayesbandit.offline.results import predictions as predict
+    from bayesbandit.offline import fit
+    from bayesbandit.offline.fast.pilot import Pilot
+    from bayesbandit.offline.problem import Problem
+    from bayesbandit.offline.results.predictions import problem_of
+    from bayesbandit.offline.sampling.draws import Sampling
 
-    first = predict.problem_of(tree)
+    first = problem_of(tree)
     reference = replace(first.reference, change_at=None)  # The change may lie in the other half.
-    again = problem.Problem(with_features(rows, first.log.features), reference)
-    return fit.run(pilot.Pilot(again), seed, None, tree["posterior"].sizes["chain"], progress)
+    again = Problem(with_features(rows, first.log.features), reference)
+    sampling = Sampling(seed, chains=tree["posterior"].sizes["chain"], progress=progress)
+    return fit.run(Pilot(again), sampling)

@@ -7,57 +7,62 @@ import numpy as np
 import xarray as xr
 
 from bayesbandit import validate
-from bayesbandit.grouping import chunks
+from bayesbandit.errors import InputError
+from bayesbandit.grouping import chunks, entry
+from bayesbandit.links import LINKS
 from bayesbandit.logs.schema import Rows, positions
-from bayesbandit.online.beliefs.gaussian import roots
-from bayesbandit.online.beliefs.posterior import solve
-from bayesbandit.online.beliefs.prior import Prior
+from bayesbandit.online.beliefs.approximation import Approximation
+from bayesbandit.online.beliefs.belief import Belief
+from bayesbandit.online.beliefs.gaussian import t_variance
 from bayesbandit.validate import Array
 
-GROWTH = 1.3  # The reward model is fitted again whenever the log has grown by this factor.
+# The reward model is fitted again whenever the log has grown by this factor, and a few rounds.
+GROWTH, LEAST_GROWTH = 1.3, 4
+SLOPE_STEP = 1e-6  # of the finite difference through a link
 DRAWS, MOST_PAIRS = 200, 50_000  # for a fit's value: its draws, and its rounds × arms
 
 # From a target's (round, arm) weights to its value in each round, and the posterior variance.
 type Valuer = Callable[[Array], tuple[Array, float]]
 
 
-def linear_means(rows: Rows, eta: Array) -> Array:
-    """(round, arm): yᵀη, for `eta` with a row for each arm or one for all."""
-    eta = np.broadcast_to(eta, (len(rows.arms), eta.shape[1]))
-    return rows.y[:, 0] @ eta.T if rows.y.shape[1] == 1 else np.vecdot(rows.y, eta)
+def plug_in_means(closed: Approximation, rows: Rows) -> Array:
+    """(round, arm): the expected rewards at the posterior mean of η."""
+    means = LINKS[closed.link].inverse(closed.linear_predictor(rows.y))
+    return np.broadcast_to(means, (len(rows), len(rows.arms)))
 
 
 def with_features(rows: Rows, features: Array) -> Rows:
     """`rows` with just the features that a posterior has, in its order."""
-    if ((found := positions(features, rows.features)) < 0).any():
-        raise ValueError(f"the log lacks the posterior's {validate.listing(features[found < 0])}")
-    return replace(rows, y=rows.y[..., found], features=features)
+    if ((places := positions(features, rows.features)) < 0).any():
+        raise InputError(f"the log lacks the posterior's {validate.listing(features[places < 0])}")
+    return replace(rows, y=rows.y[..., places], features=features, stated_intercept=None)
 
 
-def predictions_from_the_past(rows: Rows, prior: Prior) -> Array:
+def predictions_from_the_past(rows: Rows, belief: Belief) -> Array:
     """(round, arm): each round's expected rewards, from earlier rounds only."""
-    found, first = np.full((len(rows), len(rows.arms)), rows.reward[0]), 1
+    predicted, first = np.full((len(rows), len(rows.arms)), rows.reward[0]), 1
     while first < len(rows):
-        last, past = int(first * GROWTH) + 4, rows.take(slice(first))
-        means = linear_means(rows.take(slice(first, last)), solve(past, prior).belief.mean)
+        last, past = int(first * GROWTH) + LEAST_GROWTH, rows.take(slice(first))
+        means = plug_in_means(belief.solve(past), rows.take(slice(first, last)))
         # A wild feature would otherwise give a wild prediction.
-        found[first:last], first = means.clip(past.reward.min(), past.reward.max()), last
-    return found
+        predicted[first:last], first = means.clip(past.reward.min(), past.reward.max()), last
+    return predicted
 
 
-def closed_valuer(rows: Rows, prior: Prior, judged: slice) -> Valuer:
+def closed_valuer(rows: Rows, belief: Belief, judged: slice) -> Valuer:
     """Under the closed form of all `rows`, at the observations of the `judged` ones."""
-    belief, rows = solve(rows, prior).belief, rows.take(judged)
-    means, root = linear_means(rows, belief.mean), roots(belief)
+    closed, rows = belief.solve(rows), rows.take(judged)
+    means, linear, slope = plug_in_means(closed, rows), closed.linear_predictor(rows.y), 1.0
+    if closed.link != "identity":
+        slope = (LINKS[closed.link].inverse(linear + SLOPE_STEP) - means) / SLOPE_STEP
 
     def value(weights: Array) -> tuple[Array, float]:
-        used, totals = np.flatnonzero(weights.any(0)), np.zeros(belief.mean.shape)
+        """The variance is gᵀ Cov(η) g, for the value's gradient g: the delta method."""
+        used, gradient = np.flatnonzero(weights.any(0)), np.zeros(closed.mean.shape)
+        scaled = np.broadcast_to(weights * slope, means.shape)
         for arm in used.tolist():
-            y = rows.y[:, min(arm, rows.y.shape[1] - 1)]
-            totals[min(arm, len(totals) - 1)] += (
-                np.broadcast_to(weights[:, arm], len(y)) @ y / len(y)
-            )
-        var = (np.matvec(root, totals) ** 2).sum(1) @ (belief.var / (1 - 2 / belief.dof))
+            gradient[entry(arm, len(gradient))] += scaled[:, arm] @ rows.by_arm[:, arm] / len(rows)
+        var = (np.matvec(closed.root, gradient) ** 2).sum(1) @ t_variance(closed.dof)
         return np.vecdot(weights[:, used], means[:, used]), float(var)
 
     return value
@@ -82,18 +87,18 @@ def fitted_means(tree: xr.DataTree, rows: Rows, average: bool) -> Array:
     problem = problem_of(tree)
     rows, arms = with_features(rows, problem.log.features), positions(rows.arms, problem.log.arms)
     if (arms < 0).any():
-        raise ValueError(f"the fit lacks the log's arm {validate.listing(rows.arms[arms < 0])}")
+        raise InputError(f"the fit lacks the log's arm {validate.listing(rows.arms[arms < 0])}")
     model = Predictions.of(problem, tree)
     if model.linear and average:
         model = Predictions(
             problem, {name: v.mean(0, keepdims=True) for name, v in model.draws.items()}
         )
     model = model.thinned(DRAWS)
-    found = np.empty((1 if average else model.count, len(rows), len(arms)))
+    predicted = np.empty((1 if average else model.count, len(rows), len(arms)))
     for part in chunks(len(rows), 10_000):
         block = rows.y[part]
         for at, arm in enumerate(arms):
             now = np.full(len(block), len(problem.log))
-            means = model.mean(block[:, min(at, block.shape[1] - 1)], np.full(len(block), arm), now)
-            found[:, part, at] = means.mean(0) if average else means
-    return found
+            means = model.mean(block[:, entry(at, block.shape[1])], np.full(len(block), arm), now)
+            predicted[:, part, at] = means.mean(0) if average else means
+    return predicted

@@ -37,7 +37,7 @@ def overlap(sample: Sample, weights: Array, shares: Array) -> Overlap:
     # In a difference, neither policy may hide behind the other's rounds.
     sides = (signed > 0, signed < 0) if (weights < 0).any() else (True,)
     ess = min(_effective(carried * side) for side in sides)
-    if (every := sample.chances.every) is not None:
+    if (every := sample.propensities.every) is not None:
         thin = shares[:, None] * mass > THIN * every[:, used]
         unexplored = surely = shares @ (mass * thin).sum(1) / whole
         excess = 0.0

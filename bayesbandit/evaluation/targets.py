@@ -9,10 +9,11 @@ import pandas as pd
 import xarray as xr
 
 from bayesbandit import validate
+from bayesbandit.errors import InputError
 from bayesbandit.evaluation import learned
 from bayesbandit.logs.schema import Rows, positions, refuse
 from bayesbandit.online.policies.policies import Greedy, Policy, Uniform
-from bayesbandit.online.policies.probabilities import shares
+from bayesbandit.online.policies.probabilities import shares, with_floor
 from bayesbandit.validate import Array
 
 _LABEL = str | Real | np.generic
@@ -53,7 +54,7 @@ def resolve(target: Any, rows: Rows) -> Any:
     if target in (arms := rows.arms.tolist()):
         return np.eye(1, len(arms), arms.index(target))[0]
     if target not in ("uniform", "greedy"):
-        raise ValueError(
+        raise InputError(
             f"the target {validate.plain(target)!r} is not 'uniform', 'greedy' or one of the arms: "
             f"{validate.listing(arms)}"
         )
@@ -67,12 +68,10 @@ def probabilities(target: Any, rows: Rows, seed: int, progress: bool) -> Array:
         return offered / offered.sum(1, keepdims=True)
     if isinstance(target, learned.KINDS):
         best = shares(np.where(offered, learned.means(target, rows, seed, progress), -np.inf))
-        floor = offered * (
-            target.rule(len(rows.arms), 1).floor if isinstance(target, Greedy) else 0
-        )
-        return floor + (1 - floor.sum(1, keepdims=True)) * best
+        floor = target.rule(len(rows.arms), 1).floor if isinstance(target, Greedy) else 0
+        return with_floor(best, offered, floor)
     if isinstance(target, Policy):
-        raise ValueError(
+        raise InputError(
             f"{type(target).__name__} is not a fixed policy that a log can judge. Give "
             "probabilities, such as those of an agent that has not seen this log, or use simulate"
         )
@@ -82,7 +81,7 @@ def probabilities(target: Any, rows: Rows, seed: int, progress: bool) -> Array:
 def _answers(function: Any, rows: Rows) -> Any:
     y = (rows.y[:, 0] if rows.y.shape[1] == 1 else rows.y).view()
     y.flags.writeable = False  # It is the user's own log.
-    return [function(one) for one in y]
+    return [function(observation) for observation in y]
 
 
 def _given(target: Any, rows: Rows, by_round: bool) -> Array:
@@ -96,7 +95,7 @@ def _given(target: Any, rows: Rows, by_round: bool) -> Array:
     if isinstance(target, xr.DataArray):
         if "arm" in target.indexes:
             if others := set(target["arm"].values.tolist()) - set(rows.arms.tolist()):
-                raise ValueError(
+                raise InputError(
                     f"the target plays {validate.listing(others)}, which the log lacks"
                 )
             target = target.reindex(arm=rows.arms, fill_value=0).transpose(..., "arm")
@@ -106,7 +105,7 @@ def _given(target: Any, rows: Rows, by_round: bool) -> Array:
     try:
         values = np.asarray(target)
     except ValueError:
-        raise ValueError(
+        raise InputError(
             "the target must give an arm in every round, or else probabilities in every round"
         ) from None
     if values.shape == (len(rows),) and (by_round or len(rows) != arms):
@@ -118,7 +117,7 @@ def _given(target: Any, rows: Rows, by_round: bool) -> Array:
         )
         return np.equal.outer(place, np.arange(arms)).astype(float)
     if values.shape not in ((arms,), (len(rows), arms)) or values.dtype.kind not in "biuf":
-        raise ValueError(
+        raise InputError(
             f"the target has shape {values.shape}. It must be probabilities of shape ({arms},) or "
             f"({len(rows)}, {arms}), or an arm for each of the {len(rows):,} rewarded rounds"
         )
@@ -126,6 +125,6 @@ def _given(target: Any, rows: Rows, by_round: bool) -> Array:
     bad = ~((values >= 0).all(1) & (np.abs(values.sum(1) - 1) < 1e-4))
     problem = "the target's probabilities must be at least 0 and add up to 1"
     if len(values) == 1 and bad[0]:
-        raise ValueError(problem)
+        raise InputError(problem)
     refuse(bad, rows.time, f"{problem}, but do not")
     return values / values.sum(1, keepdims=True)

@@ -1,1 +1,1 @@
-"""The log schema, and reading and writing files."""
+"""The log schema, the design that makes its features, and reading tables."""

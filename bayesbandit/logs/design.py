@@ -1,20 +1,34 @@
-"""How a user's columns become features. A log records this, so that an agent can do the same."""
+"""The map from a user's columns to features. A log records it, so that whatever follows can make
+the same features from new rows."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
+import xarray as xr
 
 from bayesbandit import validate
-from bayesbandit.logs.reading.cells import Column
-from bayesbandit.records import recordable
+from bayesbandit.errors import InputError
+from bayesbandit.logs.reading import table
+from bayesbandit.logs.reading.cells import Column, as_text, decimal_mark, folded
+from bayesbandit.records import from_record, recordable, settle, to_json, to_record
 from bayesbandit.validate import Array
+from bayesbandit.world.rounds import INTERCEPT
 
 MAX_CATEGORIES = 200
 MISSING = "(missing)"
+PIECE = 2**15  # values that are turned from columns into rows at a time, to stay in cache
+
+
+class Spelling(NamedTuple):
+    """How a table's cells were typed, as `read_log` was told or found."""
+
+    decimal: str | None = None
+    case: str | None = None
 
 
 @recordable
@@ -23,71 +37,217 @@ class Input:
     """One column. It is a number unless it has `levels`."""
 
     name: str
-    levels: list[Any] | None = None  # each gets an indicator
+    levels: tuple[Any, ...] | None = None  # each gets an indicator
     baseline: Any = None  # the level that the intercept stands for
     fill: float | None = None  # stands in for a missing number, which then has an indicator too
+    constant: float | None = None  # of a column that is itself the intercept, and may be left out
+
+    def __post_init__(self) -> None:
+        settle(self, levels=None if self.levels is None else tuple(self.levels))
+
+    @classmethod
+    def of_numbers(cls, name: Any, values: Array) -> Self:
+        """For a column with these values. Gaps are filled with the median."""
+        if not (gaps := np.isnan(values)).any():
+            return cls(str(name))
+        if gaps.all():
+            raise InputError(f"column {name!r} has no values")
+        return cls(str(name), fill=float(np.median(values[~gaps])))
+
+    @classmethod
+    def of_categories(cls, name: Any, codes: Array, labels: list[Any], intercept: bool) -> Self:
+        """For a column whose rows have these positions among `labels`, or -1 if empty."""
+        levels = [*labels, MISSING]
+        counts = np.bincount(codes % len(levels), minlength=len(levels))
+        if (count := np.count_nonzero(counts)) > MAX_CATEGORIES:
+            raise InputError(
+                f"column {name!r} has {count:,} categories, more than the limit of "
+                f"{MAX_CATEGORIES}; is it an identifier?"
+            )
+        # The commonest level is the best-measured one to compare the others with.
+        base = counts.argmax() if intercept else None
+        shown = tuple(levels[at] for at in np.flatnonzero(counts) if at != base)
+        return cls(str(name), shown, None if base is None else levels[base])
 
     @property
-    def features(self) -> list[Any]:
+    def features(self) -> list[str]:
         """The names of the features that it makes."""
         if self.levels is not None:
             return [f"{self.name}={level}" for level in self.levels]
         return [self.name] if self.fill is None else [self.name, f"{self.name}={MISSING}"]
 
-    def encode(self, value: Any) -> list[float]:
-        """The features of one value."""
-        absent = value is None or value is pd.NA or value != value
+    def read(self, column: Column, spelling: Spelling) -> Array:
+        """Each cell as a number, or as its position among the levels and then the baseline."""
         if self.levels is None:
-            if self.fill is None:
-                return [np.nan if absent else value]
-            return [self.fill, 1.0] if absent else [value, 0.0]
-        known = [*self.levels, self.baseline]
-        value = MISSING if absent else value if value in known else str(value).strip()
-        if value not in known:
-            listed = validate.listing(level for level in known if level is not None)
-            raise ValueError(
-                f"{self.name!r} is {value!r}, which is not one of its levels: {listed}"
-            )
-        return [float(value == level) for level in self.levels]
+            return column.numbers(spelling.decimal)
+        codes, labels = column.labels("keep")
+        return self.positions(codes, labels, spelling.case)
+
+    def positions(self, codes: Array, labels: list[Any], case: str | None = None) -> Array:
+        """The same, for rows that have these positions among `labels`, or -1 if empty."""
+        labels, places = [*labels, MISSING], np.zeros(len(labels) + 1, np.int64)
+        for at in np.flatnonzero(np.bincount(codes % len(labels))):
+            places[at] = self._position(labels[at], case)
+        return places[codes]
+
+    def expand(self, values: Array) -> Array:
+        """(feature, row), from what `read` gives."""
+        if self.levels is not None:
+            return values == np.arange(len(self.levels))[:, None]
+        if self.fill is None:
+            return values[None]
+        return np.array([np.where(gaps := np.isnan(values), self.fill, values), gaps])
+
+    def _position(self, label: Any, case: str | None) -> int:
+        """A level may have been a number in the log and be text now, or the other way round."""
+        known = [*(self.levels or ()), *([] if self.baseline is None else [self.baseline])]
+        if label in known:
+            return known.index(label)
+        text = pd.Series([*map(as_text, known), as_text(label)], dtype="str")
+        forms = [text, *([folded(text)] if case == "merge" else [])]
+        if not isinstance(label, str) or not isinstance(known[0], str):
+            forms.append(pd.to_numeric(text, errors="coerce"))
+        for form in forms:
+            if len(matches := np.flatnonzero(form.iloc[:-1] == form.iloc[-1])) == 1:
+                return int(matches[0])
+        listed = validate.listing(known)
+        raise InputError(f"{self.name!r} is {label!r}, which is not one of its levels: {listed}")
 
 
-def encode_row(inputs: list[Input], row: Mapping[Any, Any]) -> list[float]:
-    """The features of one observation. Entries that are not inputs are ignored."""
-    try:
-        return [feature for one in inputs for feature in one.encode(row[one.name])]
-    except KeyError as error:
-        raise ValueError(f"the observation has no {error.args[0]!r}") from None
+@dataclass(frozen=True)
+class Design:
+    """The features that a table's columns make.
 
+    Parameters
+    ----------
+    inputs
+        The columns, in the features' order.
+    intercept
+        Whether a feature that is always 1 is added before them.
+    spelling
+        The decimal mark of text cells, and whether labels that differ in case are merged.
 
-def from_numbers(column: Column, values: Array, kept: Array | slice) -> tuple[Input, Array]:
-    """The input for a column of numbers, and its features as rows, with gaps filled."""
-    values = values[kept]
-    if not (gaps := np.isnan(values)).any():
-        return Input(str(column.name)), values[None]
-    if gaps.all():
-        raise ValueError(f"column {column.name!r} has no values")
-    fill = float(np.median(values[~gaps]))
-    return Input(str(column.name), fill=fill), np.array([np.where(gaps, fill, values), gaps])
+    Examples
+    --------
+    >>> from bayesbandit import read_log
+    >>> visits = pd.DataFrame({"arm": "a", "reward": 1, "city": ["Oslo", "Oslo", "Bern"]})
+    >>> design = Design.of(read_log(visits, features=["city"]))
+    >>> design.features, design.encode({"City": "Bern"}).tolist()
+    (['intercept', 'city=Bern'], [1.0, 1.0])
+    """
 
+    inputs: tuple[Input, ...]
+    intercept: bool = True
+    spelling: Spelling = field(default_factory=Spelling)
 
-def from_categories(
-    column: Column, codes: Array, levels: list[Any], intercept: bool
-) -> tuple[Input, Array]:
-    """The input for a column of categories, and each row's position among its indicators, or -1."""
-    if types.is_datetime64_any_dtype(column.cells):
-        raise ValueError(
-            f"column {column.name!r} holds times: derive a number or a category from it"
+    @classmethod
+    def of(cls, source: xr.Dataset, intercept: bool | None = None) -> Self:
+        """The design that a log or a posterior records. Failing that, each feature is a column,
+        but for a first one that is the `intercept`: by default, if that is its name."""
+        features = [str(name) for name in source["feature"].values.tolist()]
+        spelling = Spelling(*source.encoding.get("spelling", ()))
+        if "inputs" in source.attrs:
+            inputs = tuple(from_record(json.loads(source.attrs["inputs"])))
+            made = cls(inputs, False).features
+            if features == made or (features[1:] == made and intercept is not False):
+                return cls(inputs, features != made, spelling)
+        intercept = features[0] == INTERCEPT if intercept is None else intercept
+        return cls(tuple(map(Input, features[intercept:])), intercept, spelling)
+
+    def recorded_in(self, target: xr.Dataset) -> xr.Dataset:
+        """`target`, with what `of` reads. Like xarray's own notes on a file, the spelling goes in
+        `encoding`: tables that were only typed differently give identical logs."""
+        target = target.assign_attrs(inputs=to_json(to_record(self.inputs)))
+        target.encoding = target.encoding | {"spelling": list(self.spelling)}
+        return target
+
+    @cached_property
+    def features(self) -> list[str]:
+        """The features' names."""
+        return [INTERCEPT] * self.intercept + [n for each in self.inputs for n in each.features]
+
+    def with_constant(self, position: int, value: float) -> Self:
+        """With the column behind feature `position` known to be always `value`."""
+        column = Input(self.features[position])
+        inputs = (replace(i, constant=value) if i == column else i for i in self.inputs)
+        return replace(self, inputs=tuple(inputs))
+
+    def encode(self, observations: Any) -> Array:
+        """The features of a dict or Series, or (row, feature) of a table. Other columns are
+        ignored, and names match whatever their case."""
+        if isinstance(observations, Mapping | pd.Series):
+            return self._encode_row(observations)
+        source: table.Table = observations
+        if not isinstance(source, table.Table):
+            source = table.from_frame(observations)
+        places = {each: self._find(source.names, each) for each in self.inputs}
+        given = {each: at for each, at in places.items() if at is not None}
+        coded = {at for each, at in given.items() if each.levels is not None}
+        frame, decimal = source.read(
+            sorted({*given.values()}) or [0][: len(source.names)], coded, self.spelling.decimal
         )
-    counts = np.bincount(codes % (len(levels) + 1), minlength=len(levels) + 1)
-    if (count := np.count_nonzero(counts)) > MAX_CATEGORIES:
-        raise ValueError(
-            f"column {column.name!r} has {count:,} categories, more than the limit of "
-            f"{MAX_CATEGORIES}; is it an identifier?"
+        columns = {each: source.column(each.name, frame[at]) for each, at in given.items()}
+        amounts = [column for each, column in columns.items() if each.levels is None]
+        spelling = self.spelling._replace(
+            decimal=self.spelling.decimal or decimal or decimal_mark(amounts)
         )
-    levels, shown, baseline = [*levels, MISSING], counts > 0, None
-    if intercept:  # The commonest level is the best-measured one to compare the others with.
-        shown[counts.argmax()], baseline = False, levels[counts.argmax()]
-    position = np.where(shown, shown.cumsum() - 1, -1)
-    return Input(str(column.name), [levels[i] for i in np.flatnonzero(shown)], baseline), position[
-        codes
-    ]
+        if not len(frame):
+            return np.empty((0, len(self.features)))
+        values = (
+            each.read(columns[each], spelling)
+            if each in given
+            else np.full(len(frame), each.constant)
+            for each in self.inputs
+        )
+        return self.assemble(list(values), len(frame))
+
+    def completed(self, y: Array) -> Array:
+        """An array of features, with the intercept put in if it alone is lacking."""
+        constants = {each.name: each.constant for each in self.inputs if each.constant is not None}
+        for name, value in ({INTERCEPT: 1.0} if self.intercept else constants).items():
+            if y.shape[-1:] == (len(self.features) - 1,):
+                return np.insert(y, self.features.index(name), value, axis=-1)
+        return y
+
+    def assemble(self, values: Sequence[Array], rows: int) -> Array:
+        """(row, feature), from what each input's `read` gave."""
+        y, size = (
+            np.empty((rows, len(self.features))),
+            max(PIECE // max(len(self.features), 1), 256),
+        )
+        for start in range(0, rows, size):
+            part = slice(start, start + size)
+            columns = [each.expand(v[part]) for each, v in zip(self.inputs, values, strict=True)]
+            y[part] = np.concatenate([np.ones((int(self.intercept), len(y[part]))), *columns]).T
+        return y
+
+    def _encode_row(self, row: Mapping[Any, Any] | pd.Series) -> Array:
+        features = [1.0] * self.intercept
+        for each in self.inputs:
+            if each.name in row:
+                cell = row[each.name]
+            else:
+                at = self._find(names := list(row.keys()), each)
+                cell = each.constant if at is None else row[names[at]]
+            if each.levels is None and each.fill is None and isinstance(cell, float | int):
+                features.append(cell)  # There is nothing to read.
+            elif np.ndim(cell):
+                raise InputError(f"{each.name!r} must be one value, not {cell!r}")
+            else:
+                features += _cell_features(each, validate.plain(cell), self.spelling)
+        return np.array(features, float)
+
+    @staticmethod
+    def _find(names: Iterable[Any], wanted: Input) -> int | None:
+        at = table.find([str(name) for name in names], wanted.name)
+        if at is None and wanted.constant is None:
+            raise InputError(f"the observation has no {wanted.name!r}")
+        return at
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _cell_features(wanted: Input, cell: Any, spelling: Spelling) -> list[float]:
+    column = Column(wanted.name, pd.Series([cell]), None)
+    if wanted.levels is None:
+        spelling = spelling._replace(decimal=spelling.decimal or decimal_mark([column]))
+    return wanted.expand(wanted.read(column, spelling))[:, 0].tolist()

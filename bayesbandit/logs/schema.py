@@ -11,7 +11,12 @@ import pyarrow.compute as pc
 import xarray as xr
 
 from bayesbandit import validate
+from bayesbandit.errors import InputError
+from bayesbandit.logs.design import Design
 from bayesbandit.validate import Array
+
+_BY_ROUND = "y", "action", "reward", "available", "time", "unit", "weight"
+_OPTIONAL = {"unit": "unit", "weight": "forgetting_weight"}  # fields, and their variables
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +31,9 @@ class Rows:
     features: Array
     time: Array
     shared: bool  # whether the log says that all arms have one parameter
+    unit: Array | None = None  # (round,): whose round it was
+    weight: Array | None = None  # (round,): what a round counts for, once some is forgotten
+    stated_intercept: int | None = None  # an agent's own, which its first rounds could not show
 
     def __len__(self) -> int:
         return len(self.action)
@@ -36,9 +44,21 @@ class Rows:
         y = self.y[:, 0] if self.y.shape[1] == 1 else self.y[np.arange(len(self)), self.action]
         return np.ascontiguousarray(y)
 
+    @property
+    def by_arm(self) -> Array:
+        """(round, arm, feature): every arm's observation, also where all have the same."""
+        return np.broadcast_to(self.y, (len(self), len(self.arms), len(self.features)))
+
+    @property
+    def weights(self) -> Array:
+        """`weight`, or 1 for every round."""
+        return np.ones(len(self)) if self.weight is None else self.weight
+
     @cached_property
     def intercept(self) -> int:
-        """The position of the first feature that is a non-zero constant, or -1."""
+        """The intercept's position, or -1. It is the first feature that is a non-zero constant."""
+        if self.stated_intercept is not None:
+            return self.stated_intercept
         y = self.y.reshape(-1, self.y.shape[-1]) if self.available is None else self.chosen
         for j in np.flatnonzero((y[:64] == y[:1]).all(0) & y[:1].any(0)):
             if (y[:, j] == y[0, j]).all() and (len(y) > 1 or y[0, j] == 1):
@@ -52,14 +72,8 @@ class Rows:
 
     def take(self, rounds: slice | Array) -> Self:
         """Some of the rounds."""
-        return replace(
-            self,
-            y=self.y[rounds],
-            action=self.action[rounds],
-            reward=self.reward[rounds],
-            available=None if self.available is None else self.available[rounds],
-            time=self.time[rounds],
-        )
+        arrays = {name: getattr(self, name) for name in _BY_ROUND}
+        return replace(self, **{k: v[rounds] for k, v in arrays.items() if v is not None})
 
     def spaced(self, most: int) -> Array:
         """The positions of at most `most` rounds, spread evenly."""
@@ -68,25 +82,7 @@ class Rows:
 
 def unpack(log: xr.Dataset, allow_empty: bool = False) -> Rows:
     """Check a log, and take its arrays."""
-    if not isinstance(log, xr.Dataset):
-        raise TypeError(
-            f"a log is an xarray Dataset, not {type(log).__name__}; "
-            "read_log makes one from a file or a DataFrame"
-        )
-    if missing := [name for name in ("y", "action", "reward") if name not in log]:
-        hint = "; simulate with observations=True" if "regret" in log else ""
-        raise ValueError(f"the log has no {validate.listing(missing)}{hint}")
-    for name in ("action", "reward"):
-        if log[name].dims != ("time",):
-            raise ValueError(
-                f"{name} has dimensions {log[name].dims}, but a log's has only 'time'; "
-                "pick one log from a run with run.sel(policy=..., replicate=...)"
-            )
-    if set(log.y.dims) - {"arm"} != {"time", "feature"}:
-        raise ValueError(f"y has dimensions {log.y.dims}, not (time, [arm,] feature)")
-    if (log.sizes["time"] == 0 and not allow_empty) or log.sizes["feature"] == 0:
-        raise ValueError("the log is empty: it has no rewarded rounds, or no features")
-
+    _check_layout(log, allow_empty)
     time, played = log["time"].values, log["action"].values
     arms = np.asarray(log["arm"].values if "arm" in log.dims else np.unique(played))
     validate.problem_size(len(arms), log.sizes["feature"])
@@ -104,14 +100,63 @@ def unpack(log: xr.Dataset, allow_empty: bool = False) -> Rows:
         if y.shape[1] > 1:
             y = np.where(available[..., None], y, 0)
     reward = _numbers(log["reward"])
-    for name, values in (("y", y), ("reward", reward)):
-        with np.errstate(over="ignore"):  # One fast pass clears nearly every log.
-            size = np.linalg.norm(values.ravel())
-        if not size < validate.MAX_MAGNITUDE:
-            bad = ~(np.abs(values) < validate.MAX_MAGNITUDE).reshape(len(time), -1).all(1)
-            refuse(bad, time, f"{name} is NaN, infinite or beyond {validate.MAX_MAGNITUDE:g}")
-    shared = log.attrs.get("parameters") == "shared"
-    return Rows(y, action, reward, available, arms, features, time, shared)
+    _check_sizes("y", y, time)
+    _check_sizes("reward", reward[:, None, None], time)
+    optional: dict[str, Any] = {
+        field: log[name].values for field, name in _OPTIONAL.items() if name in log
+    }
+    if "unit" in optional:
+        refuse(pd.isna(optional["unit"]), time, "the unit is missing")
+    shared, stated = log.attrs.get("parameters") == "shared", log.attrs.get("intercept")
+    if stated in ("", *features.tolist()):
+        optional["stated_intercept"] = features.tolist().index(stated) if stated else -1
+    return Rows(y, action, reward, available, arms, features, time, shared, **optional)
+
+
+def _check_layout(log: Any, allow_empty: bool) -> None:
+    if not isinstance(log, xr.Dataset):
+        raise TypeError(
+            f"a log is an xarray Dataset, not {type(log).__name__}; "
+            "read_log makes one from a file or a DataFrame"
+        )
+    if missing := [name for name in ("y", "action", "reward") if name not in log]:
+        hint = "; simulate with observations=True" if "regret" in log else ""
+        raise InputError(f"the log has no {validate.listing(missing)}{hint}")
+    for name in ("action", "reward", *_OPTIONAL.values()):
+        if name in log and log[name].dims != ("time",):
+            raise InputError(
+                f"{name} has dimensions {log[name].dims}, but a log's has only 'time'; "
+                "pick one log from a run with run.sel(policy=..., replicate=...)"
+            )
+    if set(log.y.dims) - {"arm"} != {"time", "feature"}:
+        raise InputError(f"y has dimensions {log.y.dims}, not (time, [arm,] feature)")
+    if (log.sizes["time"] == 0 and not allow_empty) or log.sizes["feature"] == 0:
+        raise InputError("the log is empty: it has no rewarded rounds, or no features")
+
+
+def _check_sizes(name: str, values: Array, time: Array) -> None:
+    """Refuse (round, view, column) values whose squares would overflow or vanish."""
+    with np.errstate(over="ignore"):  # One fast pass clears nearly every log.
+        size = np.linalg.norm(values.ravel())
+    if not size < validate.MAX_MAGNITUDE:
+        bad = ~(np.abs(values) < validate.MAX_MAGNITUDE).all((1, 2))
+        refuse(bad, time, f"{name} is NaN, {validate.TOO_LARGE}")
+    # Likewise, the first rounds clear nearly every column.
+    faint = (np.abs(values[:1024]) < validate.MIN_MAGNITUDE).all((0, 1))
+    largest = np.abs(values[..., faint]).max((0, 1), initial=0)
+    if ((largest > 0) & (largest < validate.MIN_MAGNITUDE)).any():
+        raise InputError(
+            f"{name} has a column whose values are all below the limit of "
+            f"{validate.MIN_MAGNITUDE:g} in size; rescale it"
+        )
+
+
+def design_of(log: xr.Dataset, rows: Rows) -> Design:
+    """How to make the log's features from new observations, its intercept included."""
+    at = rows.intercept
+    value = float(rows.chosen[0, at]) if len(rows) else 1.0
+    design = Design.of(log, intercept=at == 0 and value == 1)
+    return design if at < 0 or design.intercept else design.with_constant(at, value)
 
 
 def positions(labels: Array, arms: Array) -> Array:
@@ -168,20 +213,28 @@ def with_pending(log: xr.Dataset) -> tuple[xr.Dataset, Array]:
     waiting = log[list(names)].rename(names | {"pending": "time"})
     waiting["reward"] = "time", np.zeros(log.sizes["pending"])
     whole = xr.concat([log[[*names.values(), "reward"]], waiting], "time").sortby("time")
+    whole.encoding = log.encoding
     return whole.assign_coords(arm=log["arm"]), np.isin(whole["time"], log["pending"])
 
 
 def repack(rows: Rows) -> xr.Dataset:
     """The inverse of `unpack`."""
     y = rows.y[:, 0] if rows.y.shape[1] == 1 else rows.y
-    extras = {} if rows.available is None else {"available": (("time", "arm"), rows.available)}
+    extras: dict[str, Any] = {
+        name: (("time",), getattr(rows, field))
+        for field, name in _OPTIONAL.items()
+        if getattr(rows, field) is not None
+    }
+    extras |= {} if rows.available is None else {"available": (("time", "arm"), rows.available)}
     log = pack(y, rows.action, rows.reward, rows.arms, rows.features, rows.time, **extras)
+    if (at := rows.stated_intercept) is not None:
+        log.attrs["intercept"] = rows.features[at].item() if at >= 0 else ""
     return log.assign_attrs(parameters="shared" if rows.shared else "per arm")
 
 
 def _numbers(variable: xr.DataArray) -> Array:
     if variable.dtype.kind not in "biuf":
-        raise ValueError(f"{variable.name} must be numeric, but has type {variable.dtype}")
+        raise InputError(f"{variable.name} must be numeric, but has type {variable.dtype}")
     # One memory layout, so that kernels compile once. They never write to it.
     return np.require(variable.values, float, ["C", "W"])
 
@@ -189,4 +242,4 @@ def _numbers(variable: xr.DataArray) -> Array:
 def refuse(bad: Array, time: Array, problem: str) -> None:
     """Raise an error that names the rounds marked in `bad`, if there are any."""
     if bad.any():
-        raise ValueError(f"{problem} at time {validate.listing(time[bad])}")
+        raise InputError(f"{problem} at time {validate.listing(time[bad])}")

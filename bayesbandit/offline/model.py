@@ -8,9 +8,9 @@ import pytensor.tensor as pt
 import xarray as xr
 
 from bayesbandit.logs.schema import unpack
-from bayesbandit.offline import distributions as dist
-from bayesbandit.offline.distributions import Tensor
-from bayesbandit.offline.families import Values
+from bayesbandit.offline import priors
+from bayesbandit.offline.families.base import Values
+from bayesbandit.offline.priors import Tensor
 from bayesbandit.offline.problem import Predictor, Problem
 from bayesbandit.offline.reference import AnySensor, Reference
 from bayesbandit.offline.sensors.contexts import regular
@@ -34,16 +34,14 @@ def declare(problem: Problem) -> pm.Model:
     """The plain model of `problem`."""
     rows, family = problem.rows, problem.family
     coords = rows.coords | {"time": rows.time} | ({"shared": [0]} if problem.blocks == 1 else {})
-    with pm.Model(coords=coords) as model:
+    with priors.double_precision(), pm.Model(coords=coords) as model:
         arm = pm.Data("action", rows.action, dims="time")
         values = _given_x(problem, arm) if problem.sensing else _given_y(problem, arm)
-        if "nu" in family.shapes:
-            values = values._replace(
-                nu=pm.Deterministic("nu", 1 + dist.NU_EXCESS.declare("excess"))
-            )
-        if "skew" in family.shapes:
-            values = values._replace(skew=dist.SKEW.declare("skew"))
-        dist.reward(problem.reference.family, values).declare("r", observed=problem.r, dims="time")
+        for shape in family.shapes:
+            value = shape.prior.declare("excess" if shape.offset else shape.name)
+            value = pm.Deterministic(shape.name, shape.offset + value) if shape.offset else value
+            values = values._replace(**{shape.name: value})
+        family.distribution(values).declare("r", observed=problem.r, dims="time")
     return model
 
 
@@ -95,7 +93,7 @@ def _given_x(problem: Problem, arm: Tensor) -> Values:
         eta = pt.concatenate([eta[:, : rows.intercept], baseline, eta[:, rows.intercept :]], axis=1)
     pm.Deterministic("eta", eta, dims=("arm", "feature"))
     scale, _ = _scale(problem)
-    if problem.reference.family == "normal":
+    if problem.family.gaussian:
         missed = ((mu @ error_cov) * mu).sum(-1)
         pm.Deterministic("residual_sd", pt.sqrt(scale**2 + missed), dims="arm")
     return Values(location, scale=scale[arm])
@@ -106,7 +104,7 @@ def _known_sensor(sensor: Sensor, seen: Any) -> Tensor:
     if sensor.context_law.name == "sign":
         u = 2 * pm.Bernoulli("u", 0.5, dims=dims) - 1
     else:
-        u = dist.component(sensor.context_law).declare("u", dims=dims)
+        u = priors.component(sensor.context_law).declare("u", dims=dims)
     x, noise_sd = u @ sensor.context_root.T, np.diag(sensor.noise_root)
     if not regular(sensor):
         y = pm.Data("y", seen, dims=("time", "sensed"))
@@ -115,11 +113,11 @@ def _known_sensor(sensor: Sensor, seen: Any) -> Tensor:
     x = pm.Deterministic("x", x, dims=dims)
     observed = {"observed": seen, "dims": ("time", "sensed")}
     if not (sensor.noise_root - np.diag(noise_sd)).any():
-        dist.component(sensor.noise_law, x @ sensor.A.T, noise_sd).declare("y", **observed)
+        priors.component(sensor.noise_law, x @ sensor.A.T, noise_sd).declare("y", **observed)
     elif sensor.noise_law.name == "normal":
         pm.MvNormal("y", x @ sensor.A.T, sensor.noise_cov, **observed)
     else:
-        unit, inverse = dist.component(sensor.noise_law), np.linalg.inv(sensor.noise_root)
+        unit, inverse = priors.component(sensor.noise_law), np.linalg.inv(sensor.noise_root)
         pm.CustomDist(
             "y",
             x @ sensor.A.T,
@@ -142,7 +140,7 @@ def _learned_sensor(sensing: Sensing) -> tuple[Tensor, Tensor, Tensor]:
     A = pm.Normal("A", 0, sd[:, None] / np.sqrt(size), dims=("sensed", "context"))
     observed = {"observed": sensing.seen + sensing.offset, "dims": ("view", "sensed")}
     if sensing.kind == "factors":
-        noise_sd = dist.share_prior(sd).declare("sensor_sd", dims="sensed")
+        noise_sd = priors.share_prior(sd).declare("sensor_sd", dims="sensed")
         x = pm.Normal("x", dims=("view", "context"))
         pm.Normal("y", sensing.offset + x @ A.T, noise_sd, **observed)
         predictor = pt.linalg.solve(A @ A.T + pt.diag(noise_sd**2), A).T
@@ -169,21 +167,18 @@ def _scale(problem: Problem) -> tuple[Tensor, Tensor]:
     name, dims = scale_name(problem), "shared" if problem.blocks == 1 else "arm"
     if name is None:
         return pt.ones(len(problem.rows.arms)), 1.0
-    free_name, start, width = (
-        f"{name}_shared" if dims == "shared" else name,
-        problem.closed.start,
-        1,
-    )
-    if problem.reference.family == "conjugate":
-        var = pt.as_tensor(start.noise_var)
-        if np.isfinite(dof := start.noise_dof[0]):
-            var = dist.conjugate_prior(dof, var).declare("noise_var", dims=dims)
+    free_name, width = f"{name}_shared" if dims == "shared" else name, 1
+    if problem.family.conjugate:
+        arrays = problem.closed.prior
+        var = pt.as_tensor(arrays.noise_var)
+        if np.isfinite(dof := arrays.noise_dof[0]):
+            var = priors.conjugate_prior(dof, var).declare("noise_var", dims=dims)
         scale = pm.Deterministic(free_name, pt.sqrt(var), dims=dims)
-        width = (scale / start.noise_sd)[:, None]
+        width = (scale / arrays.noise_sd)[:, None]
     elif name == "reward_sd":
-        scale = dist.share_prior(problem.typical_scale).declare(free_name, dims=dims)
+        scale = priors.share_prior(problem.typical_scale).declare(free_name, dims=dims)
     else:
-        prior = dist.noise_scale_prior(problem.typical_scale, problem.scale_doubt)
+        prior = priors.noise_scale_prior(np.log(problem.typical_scale), problem.log_scale_sd)
         scale = prior.declare(free_name, dims=dims)
     if dims == "shared":
         scale = pm.Deterministic(name, pt.repeat(scale, len(problem.rows.arms)), dims="arm")
@@ -196,7 +191,7 @@ def _coefficients(problem: Problem, name: str, predictor: Predictor, width: Tens
     model.add_coord(direction, range(len(predictor.factor)))
     z = pm.Normal(f"{name}_z", dims=("shared" if problem.blocks == 1 else "arm", direction))
     if problem.reference.pooling == "partial" and predictor is problem.location:
-        z = pm.Normal("common_z", dims=direction) + dist.ARM_SPREAD.declare("arm_spread") * z
+        z = pm.Normal("common_z", dims=direction) + priors.ARM_SPREAD.declare("arm_spread") * z
     coefficients = predictor.mean + width * predictor.stretch[:, None] * (z @ predictor.factor)
     return coefficients[[0] * len(problem.rows.arms)] if problem.blocks == 1 else coefficients
 
@@ -208,7 +203,7 @@ def scale_name(problem: Problem) -> str | None:
 
 def second_name(problem: Problem) -> tuple[str, str]:
     """What the second predictor's coefficients and their dimension are called."""
-    return ("noise_slope", "noise_term") if problem.reference.noise_by else ("amount", "feature")
+    return (name, "feature") if (name := problem.family.second) else ("noise_slope", "noise_term")
 
 
 def noise_terms(problem: Problem) -> list[str]:

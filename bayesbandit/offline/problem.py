@@ -9,12 +9,16 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import block_diag
 
+from bayesbandit.errors import InputError
+from bayesbandit.grouping import chunks, entry, members_by_block
 from bayesbandit.logs.schema import Rows
-from bayesbandit.offline.families import BY_NAME, Hurdle
+from bayesbandit.offline.families.registry import FAMILIES
 from bayesbandit.offline.reference import Reference
 from bayesbandit.offline.sensors.sensing import sensing
 from bayesbandit.offline.terms import Terms
-from bayesbandit.online.beliefs.posterior import Solution, solve
+from bayesbandit.online.beliefs.belief import pooled
+from bayesbandit.online.beliefs.normal.model import Solution, conjugate_solution
+from bayesbandit.online.beliefs.normal.scaling import NOISE_WEIGHT
 from bayesbandit.online.beliefs.prior import FixedPrior, Prior
 from bayesbandit.validate import Array
 
@@ -22,6 +26,10 @@ MAX_COEFFICIENTS = 20_000
 LINK_UNIT = 1.5  # stands in for the reward's SD in the prior, on the logit and log scales
 NOISE_SLOPE_SD = 0.5  # in log noise SD for one SD of a feature
 TYPICAL_SPREAD = 0.7  # the prior median of a coefficient of variation
+SCALE_LOG_SD, SPREAD_LOG_SD = 0.5, 1.0  # the log-normal priors' SDs: of a noise scale, and of that
+BORROWED_ROWS = 30  # what all arms' residuals count for, in the prior median of one arm's noise
+CACHED_ROWS = 4096  # rows that are worked on at a time, so that they stay in cache
+FORGOTTEN = 0.01  # An arm's oldest rounds are left out while they hold this share of its weight.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,32 +42,41 @@ class Predictor:
     factor: Array  # (term, term)
     stretch: Array  # (block,)
 
+    def apply(self, coefficients: Array, block: Array) -> Array:
+        """(round,): each row of the design times its own block's coefficients."""
+        parts = chunks(len(block), CACHED_ROWS)
+        return np.concatenate([np.vecdot(self.design[p], coefficients[block[p]]) for p in parts])
+
 
 class Problem:
     """One log under one `Reference`."""
 
     def __init__(self, log: Rows, reference: Reference) -> None:
-        self.log, self.reference, self.family = log, reference, BY_NAME[reference.family]
-        self.round = np.arange(len(log))  # each modelled row's position in the log
+        self.log, self.reference, self.family = log, reference, FAMILIES[reference.family]
+        kept = _remembered(log)
         if reference.trim:
-            self.round = self.round[~self.terms.outlying(log.chosen)]
-        self.rows = rows = log.take(self.round) if reference.trim else log
+            kept &= ~self.terms.outlying(log.chosen)
+        self.round = np.flatnonzero(kept)  # each modelled row's position in the log
+        self.rows = rows = log if kept.all() else log.take(self.round)
         if reference.change_at and reference.change_at >= len(log):
-            raise ValueError(f"change_at is past the log's {len(log):,} rounds")
+            raise InputError(f"change_at is past the log's {len(log):,} rounds")
         self.r, self.low, self.step = self.family.encode(rows.reward)
-        self.prior = reference.prior
-        if reference.pooling:
-            self.prior = replace(self.prior, shared=reference.pooling == "shared")
+        self.prior = pooled(reference.prior, reference.pooling)
         self.blocks = self.prior.blocks(len(rows.arms), rows.shared)
         if len(rows.arms) * len(rows.features) > MAX_COEFFICIENTS:
-            raise ValueError(
+            raise InputError(
                 f"{len(rows.arms) * len(rows.features):,} coefficients are more than "
                 f"the limit for MCMC, {MAX_COEFFICIENTS:,}"
             )
-        self.block = np.minimum(rows.action, self.blocks - 1)
-        self.count = np.bincount(self.block, minlength=self.blocks).astype(float)
+        self.block = entry(rows.action, self.blocks)
+        self.count = np.bincount(self.block, rows.weights, self.blocks)
         self.sensing = None if reference.sensor is None else sensing(reference.sensor, rows)
         self.fixed = isinstance(self.prior, FixedPrior)
+
+    @property
+    def tied(self) -> bool:
+        """Whether the blocks are sampled as one. Otherwise their posteriors are independent."""
+        return bool(self.sensing or self.family.shapes or self.reference.pooling == "partial")
 
     @cached_property
     def terms(self) -> Terms:
@@ -71,7 +88,9 @@ class Problem:
         """The closed form whose prior and scales this model borrows."""
         prior = Prior(shared=self.blocks == 1) if self.sensing else self.prior
         # What is learned on the reward's scale says nothing about a link's.
-        return solve(self.rows, prior if self.family.additive else replace(prior, learn=None))
+        return conjugate_solution(
+            self.rows, prior if self.family.additive else replace(prior, learn=None)
+        )
 
     @cached_property
     def unit(self) -> float:
@@ -87,20 +106,21 @@ class Problem:
             return np.full(self.blocks, TYPICAL_SPREAD)
         if self.fixed or self.sensing:
             return np.full(self.blocks, self.unit)
-        own = np.log(np.sqrt(self.closed.belief.var).clip(max=self.unit))
+        own = np.log(np.sqrt(self.closed.gaussian.var).clip(max=self.unit))
         # An arm's own few residuals would count twice, so until it has many, take all the arms'.
         spare = (self.count - len(self.rows.features)).clip(1e-9)
-        return np.exp((spare * own + 30 * np.average(own, weights=spare)) / (spare + 30))
+        borrowed = BORROWED_ROWS * np.average(own, weights=spare)
+        return np.exp((spare * own + borrowed) / (spare + BORROWED_ROWS))
 
     @cached_property
-    def scale_doubt(self) -> Array:
+    def log_scale_sd(self) -> Array:
         """(block,): the prior SD of the log of the family's scale."""
         if self.fixed or not self.family.additive:
-            return np.full(self.blocks, 0.5 if self.family.additive else 1.0)
+            return np.full(self.blocks, SCALE_LOG_SD if self.family.additive else SPREAD_LOG_SD)
         # With about as many rows as features, the wide prior of η would claim the noise as signal.
         # Such an arm is held closer to the noise that least squares finds in the others.
         fitted = self.count.clip(max=len(self.rows.features))
-        return 0.5 / np.sqrt(1 + fitted / (self.count - fitted + 3))
+        return SCALE_LOG_SD / np.sqrt(1 + fitted / (self.count - fitted + NOISE_WEIGHT))
 
     @cached_property
     def location(self) -> Predictor:
@@ -122,12 +142,16 @@ class Problem:
         design, ones = self.second_design(self.rows.chosen), np.ones(self.blocks)
         if design is None:
             return None
-        if isinstance(self.family, Hurdle):
-            amounts = np.log(self.r[self.r > 0])
-            mean, factor, _ = self._feature_prior(amounts.mean() if len(amounts) else 0.0)
+        if self.family.second:
+            mean, factor, _ = self._feature_prior("second")
             return Predictor(design, mean, factor, ones)
         size = design.shape[1]
         return Predictor(design, np.zeros((self.blocks, size)), NOISE_SLOPE_SD * np.eye(size), ones)
+
+    @cached_property
+    def members(self) -> list[Array]:
+        """The rows of each block."""
+        return members_by_block(self.block, self.blocks)
 
     def design(self, y: Array, rounds: Array) -> Array:
         """The main predictor's columns for observations `y` at the given positions in the log."""
@@ -146,7 +170,7 @@ class Problem:
         """The second predictor's columns, if there is one."""
         if self.reference.noise_by:
             return np.hstack([*self.terms.noise(y, self.reference.noise_by)])
-        return y if isinstance(self.family, Hurdle) else None
+        return y if self.family.second else None
 
     def _bends(self, y: Array) -> Array:
         bends = self.terms.bends(y, self.reference.curved, self.reference.bumps)
@@ -162,15 +186,15 @@ class Problem:
         size = np.sqrt(((bends - y @ linear) ** 2).mean(0))
         return np.vstack([-linear, np.eye(len(size))]) / np.where(size > 1e-6, size, np.inf)
 
-    def _feature_prior(self, typical: float | None = None) -> tuple[Array, Array, Array]:
-        start, intercept = self.closed.start, self.rows.intercept
+    def _feature_prior(self, predictor: str = "location") -> tuple[Array, Array, Array]:
+        arrays, intercept = self.closed.prior, self.rows.intercept
         if self.fixed or self.family.additive:
-            return start.mean, start.factor, start.stretch
-        mean = np.zeros_like(start.mean)
+            return arrays.mean, arrays.factor, arrays.stretch
+        mean = np.zeros_like(arrays.mean)
         if intercept >= 0:
-            typical = self.family.typical(self.r) if typical is None else typical
+            typical = self.family.typical(predictor, self.r)
             mean[:, intercept] = typical / self.rows.chosen[0, intercept]
-        factor, spread = start.factor * self.unit / self.closed.spread[-1], self.closed.spread[:-1]
+        factor, spread = arrays.factor * self.unit / self.closed.spread[-1], self.closed.spread[:-1]
         if self.prior.sensor is None:
             # A rare indicator has a small SD, but on these scales a huge effect is not plausible.
             usual = np.nan_to_num(self.terms.range / 2, posinf=0)
@@ -182,8 +206,8 @@ class Problem:
         sensor, intercept = self.sensing.estimate, self.rows.intercept
         size = sensor.context_dim + (intercept >= 0)
         if self.fixed:
-            start = self.prior.start(self.blocks, size, -1)
-            return start.mean, start.factor, start.stretch
+            arrays = self.prior.arrays(self.blocks, size, -1)
+            return arrays.mean, arrays.factor, arrays.stretch
         mean, factor, stretch = self._feature_prior()
         if self.sensing.kind in ("errors", "saturated"):  # x is in the features' own units
             slopes = np.diag(np.diag(factor)[self.sensing.sensed])
@@ -192,3 +216,13 @@ class Problem:
         level = [intercept] if intercept >= 0 else []
         mean = np.hstack([mean[:, level], np.zeros((self.blocks, sensor.context_dim))])
         return mean, block_diag(factor[np.ix_(level, level)], slopes), stretch
+
+
+def _remembered(log: Rows) -> Array:
+    """Which rounds still count. The rest would only bring old faults into the tests."""
+    kept = np.ones(len(log), bool)
+    for rows in () if log.weight is None else members_by_block(log.action, len(log.arms)):
+        total = log.weights[rows].cumsum()
+        kept[rows] = total > FORGOTTEN * total.max(initial=1)
+    kept[-1] = True
+    return kept

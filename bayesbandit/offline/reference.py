@@ -4,30 +4,20 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any
 
 from bayesbandit import validate
-from bayesbandit.online.beliefs.prior import Prior, check_prior
-from bayesbandit.records import recordable, settle
+from bayesbandit.errors import InputError
+from bayesbandit.offline.families.registry import FAMILIES
+from bayesbandit.online.beliefs.belief import as_belief, pooled
+from bayesbandit.online.beliefs.prior import Prior
+from bayesbandit.records import Setting, recordable, settle
 from bayesbandit.world.sensor import Sensor
 from bayesbandit.world.uncertain import MeasurementError, UnknownSensor
-
-FAMILIES = {
-    "normal": "normal noise",
-    "conjugate": "the closed form's own model",
-    "student_t": "Student-t noise",
-    "skew_t": "skewed Student-t noise",
-    "bernoulli": "logistic regression",
-    "negative_binomial": "negative binomial counts",
-    "hurdle_lognormal": "zero or a log-normal amount",
-    "hurdle_gamma": "zero or a gamma amount",
-}
-ADDITIVE = ("normal", "student_t", "skew_t")
-WITH_SENSOR = ("normal", "student_t", "bernoulli")
 
 type AnySensor = Sensor | MeasurementError | UnknownSensor
 
 
 @recordable
 @dataclass(frozen=True, eq=False, repr=False)
-class Reference:
+class Reference(Setting):
     """A model of the rewards. `build_model` and `fit` take the same options as keywords.
 
     Parameters
@@ -45,6 +35,7 @@ class Reference:
         about μ. The noise is always learned, starting from the prior's `noise_sd`.
     pooling
         "none", "partial" or "shared". By default the prior or the log says.
+        It must not contradict the prior.
     noise_by
         Features with which the noise SD varies.
     baseline
@@ -57,6 +48,11 @@ class Reference:
         The coefficients jump after this many rounds. `eta` is their value after the jump.
     trim
         Whether to leave out rounds in which a feature is far outside its usual range.
+
+    Examples
+    --------
+    >>> print(Reference("student_t", curved=["age"]))
+    Student-t noise; a mean that bends with 'age'
     """
 
     family: str = "normal"
@@ -72,7 +68,7 @@ class Reference:
     trim: bool = False
 
     def __post_init__(self) -> None:
-        validate.one_of("family", self.family, FAMILIES)
+        family = FAMILIES[validate.one_of("family", self.family, FAMILIES)]
         if not isinstance(self.sensor, Sensor | MeasurementError | UnknownSensor | None):
             raise TypeError(
                 "sensor must be a Sensor, a MeasurementError or an UnknownSensor, "
@@ -84,17 +80,22 @@ class Reference:
             settle(self, change_at=validate.whole("change_at", self.change_at))
         settle(
             self,
-            prior=check_prior(self.prior),
+            prior=as_belief(self.prior).prior,
+            baseline=validate.flag("baseline", self.baseline),
+            trim=validate.flag("trim", self.trim),
             noise_by=_terms(self.noise_by),
             curved=_terms(self.curved),
             bumps=validate.whole("bumps", self.bumps, 0),
         )
-        if self.noise_by and self.family not in ADDITIVE:
-            raise ValueError(f"noise_by needs one of the families {validate.listing(ADDITIVE)}")
-        if self.family == "conjugate" and (self.extended or self.pooling == "partial"):
-            raise ValueError("the conjugate model has no extra terms and no partial pooling")
-        if self.sensor and (self.extended or self.family not in WITH_SENSOR):
-            raise ValueError(
+        pooled(self.prior, self.pooling)
+        if self.sensor and self.prior.sensor not in (None, self.sensor):
+            raise InputError("sensor conflicts with the prior's own sensor")
+        if self.noise_by and not family.additive:
+            raise InputError(f"noise_by needs noise around a mean, which {self.family!r} lacks")
+        if family.conjugate and (self.extended or self.pooling == "partial"):
+            raise InputError("the conjugate model has no extra terms and no partial pooling")
+        if self.sensor and (self.extended or not family.takes_sensor):
+            raise InputError(
                 "this model is one of the reward given y, so it takes no sensor; "
                 "a known one can still shape its prior, as prior=Prior(sensor=...)"
             )
@@ -111,13 +112,13 @@ class Reference:
 
     def __repr__(self) -> str:
         given = {f.name: getattr(self, f.name) for f in fields(self)[1:]}
-        shown = [f"{k}={v!r}" for k, v in given.items() if v and repr(v) != "Prior()"]
+        shown = [f"{k}={v!r}" for k, v in given.items() if v and v != Prior()]
         return f"Reference({', '.join([repr(self.family), *shown])})"
 
     def __str__(self) -> str:
         bent = [" × ".join(map(str, t)) if isinstance(t, tuple) else t for t in self.curved]
         parts = [
-            FAMILIES[self.family],
+            FAMILIES[self.family].description,
             isinstance(self.sensor, Sensor) and "the known sensor",
             isinstance(self.sensor, MeasurementError) and "the known measurement errors",
             isinstance(self.sensor, UnknownSensor) and "a learned sensor",

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from bayesbandit import validate
+from bayesbandit.errors import InputError
 from bayesbandit.logs.schema import Rows
 from bayesbandit.robust import CLIP_QUANTILE, spreads
 from bayesbandit.validate import Array
@@ -19,6 +19,9 @@ SAMPLE = 5_000  # rounds from which centres, knots and clusters are read
 # The 95th percentile of the distance from the centre is 2 SDs for a normal feature. So these terms
 # level off at 4 SDs, and an outlier lies past 10.
 CLIP, OUTLYING = 2.0, 5.0
+KNOTS = 0.2, 0.5, 0.8  # the quantiles at which a feature's effect may change its slope
+MEAN_SIZE = 0.8  # E|z| for a standard normal
+LEAST_WIDTH = 1e-3  # of a local term, in squared SDs, for clusters that are single points
 
 
 class Terms:
@@ -35,14 +38,14 @@ class Terms:
             [np.quantile(d[d > 0], CLIP_QUANTILE, method="lower") if d.any() else np.inf
              for d in distances]
         )  # fmt: skip
-        self.knots = np.quantile(self.standard(self.sample), [0.2, 0.5, 0.8], axis=0)
-        self.clusters = cache(self._clusters)
+        self.knots = np.quantile(self.standard(self.sample), KNOTS, axis=0)
+        self._clusters: dict[int, tuple[Array, float]] = {}
 
     def position(self, label: Any) -> int:
         """Where a feature stands."""
         if label not in self.labels:
             known = validate.listing(self.labels)
-            raise ValueError(f"{label!r} is not a feature of the log, which has {known}")
+            raise InputError(f"{label!r} is not a feature of the log, which has {known}")
         return self.labels.index(label)
 
     def standard(self, y: Array) -> Array:
@@ -63,18 +66,21 @@ class Terms:
                 j = self.position(term)
                 yield np.maximum(z[:, [j]] - self.knots[:, j], 0)
         if bumps:
-            centres, width = self.clusters(bumps)
+            if bumps not in self._clusters:
+                self._clusters[bumps] = self._cluster(bumps)
+            centres, width = self._clusters[bumps]
             yield softmax(-cdist(z, centres, "sqeuclidean") / width, axis=1)
 
     def noise(self, y: Array, features: Sequence[Any]) -> Iterator[Array]:
         """For each feature, its standard value and that value's size, both roughly centred."""
         z = self.standard(y)
         for column in (z[:, self.position(label)] for label in features):
-            yield np.column_stack([column, np.abs(column) - 0.8])
+            yield np.column_stack([column, np.abs(column) - MEAN_SIZE])
 
-    def _clusters(self, count: int) -> tuple[Array, float]:
+    def _cluster(self, count: int) -> tuple[Array, float]:
+        """Centres by k-means, and twice the mean squared distance from them."""
         z = self.standard(self.sample)
         count = min(count, len(np.unique(z, axis=0)))
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # an empty cluster
             centres, member = kmeans2(z, count, minit="++", rng=0)
-        return centres, max(((z - centres[member]) ** 2).sum(1).mean() * 2, 1e-3)
+        return centres, max(((z - centres[member]) ** 2).sum(1).mean() * 2, LEAST_WIDTH)

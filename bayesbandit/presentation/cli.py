@@ -5,20 +5,24 @@ import importlib
 import io
 import json
 import sys
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from bayesbandit.errors import InputError
+
 POLICIES = ("thompson", "paper", "sensor", "auto", "greedy", "ucb", "uniform", "oracle")
+BAD_INPUT, OWN_FAULT, INTERRUPTED = 2, 70, 130  # as in argparse, sysexits.h and shells
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {message}\n")
+        self.exit(BAD_INPUT, f"{self.prog}: error: {message}\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command. Bad input exits with 2; `check --strict` exits with 1 unless adequate."""
+    """Run a command. `check --strict` exits with 1 unless the verdict is adequate."""
     options = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a label's characters.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -26,12 +30,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         module = "logs" if "log" in options else "runs"
         commands = importlib.import_module(f"bayesbandit.presentation.commands.{module}")
         text, record = getattr(commands, options.command)(options)
-    except (ValueError, OSError) as error:
+    except (InputError, OSError) as error:
         print(f"bayesbandit: error: {' '.join(str(error).split())}", file=sys.stderr)
-        return 2
+        return BAD_INPUT
     except KeyboardInterrupt:
         print("bayesbandit: interrupted", file=sys.stderr)
-        return 130
+        return INTERRUPTED
+    except Exception:
+        traceback.print_exc()
+        print("bayesbandit: this is a fault in the program, not in your input", file=sys.stderr)
+        return OWN_FAULT
     print(json.dumps(record) if options.json else text)
     return int(getattr(options, "strict", False) and record["verdict"] != "adequate")
 
@@ -43,22 +51,24 @@ def listed(text: str) -> list[str]:
 
 def _add_log(parser: argparse.ArgumentParser, name: str) -> None:
     add = parser.add_argument
-    add("log", type=Path, help="delimited text, Parquet, Excel, or a saved log or agent (.nc)")
-    add("--arm", default="arm", metavar="COL", help="default: arm")
-    add("--reward", default="reward", metavar="COL", help="default: reward")
+    add("log", type=Path, help="a table, or a saved log or agent (.nc)")
+    add("--arm", metavar="COL", help="default: arm")
+    add("--reward", metavar="COL", help="default: reward")
     add("--features", type=listed, metavar="A,B", help="'name*' matches several, and '' means none")
     add("--out", type=Path, metavar="DIR", help=f"default: the log's name, then -{name}")
     add = parser.add_argument_group("reading the table, as in bayesbandit.read_log").add_argument
+    add("--unit", metavar="COL", help="says whose round it was")
     add("--time", metavar="COL", help="order the rounds by this column")
     add("--round", metavar="COL", help="identifies the round, if each arm has a row")
     add("--chosen", metavar="COL", help="marks the played row of a round")
-    add("--categorical", type=listed, default=[], metavar="A,B", help="numbers that are only codes")
-    add("--no-intercept", dest="intercept", action="store_false")
-    add("--missing", choices=("error", "drop", "impute"), default="error")
+    add("--categorical", type=listed, metavar="A,B", help="numbers or dates to take as categories")
+    add("--no-intercept", dest="intercept", action="store_false", default=None)
+    add("--missing", choices=("error", "drop", "impute"), help="default: error")
     add("--decimal", choices=(".", ","), metavar="MARK")
     add("--dayfirst", action=argparse.BooleanOptionalAction)
     add("--case", choices=("merge", "keep"))
     add("--sheet")
+    add("--encoding", help="of a text file that is not UTF-8, such as cp1252")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -80,10 +90,13 @@ def _parser() -> argparse.ArgumentParser:
     _add_log(check, "check")
     add = check.add_argument
     add("--strict", action="store_true", help="exit with 1 unless the verdict is adequate")
+    group = check.add_argument_group("what to judge, if not the belief that the log records")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--paper", type=float, metavar="V", help="Algorithm 1 with noise SD V")
+    add("--posterior", type=Path, metavar="FILE", help="any system's: .nc, .json or .npz")
+    group.add_argument("--half-life", type=float, metavar="N", help="forgetting, in decisions")
     add = check.add_argument_group("the comparison").add_argument
-    add(
-        "--paper", type=float, metavar="V", help="test Algorithm 1 with noise SD V, not the default"
-    )
+    add("--draws", type=int, metavar="N", help="in each MCMC chain; default: 1,000 or more")
     add("--reference", metavar="FAMILY", help="such as student_t; by default the residuals decide")
     add("--measurement-error", type=listed, metavar="A=SD,B=SD", help="the features' error SDs")
     add("--checkpoints", action="store_true", help="also find the round from which it is adequate")
@@ -91,7 +104,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = command("evaluate", "estimate what other policies would have earned, from a log")
     _add_log(evaluate, "evaluate")
     add = evaluate.add_argument_group("the evaluation").add_argument
-    add("--propensity", default="propensity", metavar="COL", help="default: propensity")
+    add("--propensity", metavar="COL", help="default: propensity")
     add(
         "--target",
         action="append",
@@ -106,6 +119,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--quick", action="store_true", help="small versions")
     add("--eye-movements", type=Path, metavar="PATH", help="default: fetch OpenML's 1044")
     add("--eeg", type=Path, metavar="PATH", help="default: fetch OpenML's 1471")
+    add("--encoding", help="of those files, if it is not UTF-8")
     add("--no-download", dest="download", action="store_false", help="skip tables with no path")
     add("--out", type=Path, default=Path("bayesbandit-paper"), metavar="DIR")
 

@@ -1,7 +1,6 @@
 """A comparison as one self-contained HTML page."""
 
 import base64
-import json
 from importlib import resources
 from pathlib import Path
 
@@ -9,7 +8,6 @@ import jinja2
 
 from bayesbandit.checks.comparison import Comparison
 from bayesbandit.presentation.plots import comparisons as plots
-from bayesbandit.records import from_record
 from bayesbandit.storage import files
 from bayesbandit.version import __version__
 
@@ -52,8 +50,9 @@ def render(result: Comparison, title: str, notes: tuple[str, ...] = ()) -> bytes
         return "not finite" if figures[name] is None else format(figures[name], form)
 
     overview = {
-        "Closed form": repr(from_record(json.loads(closed.prior))),
+        "Judged": result.judged,
         "Reference": result.reference,
+        "Sampled by": figures["sampler"],
         "Reward lost each round by trusting the closed form's best arm": number(
             "reward_lost", ".2g"
         ),

@@ -1,22 +1,15 @@
-"""Write and read whole files: atomically, with a checksum and a format version."""
+"""Write whole files atomically, and touch nothing else."""
 
-import io
 import os
 import shutil
+import sys
 import uuid
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-import xarray as xr
-
-FORMAT = 1
-# HDF5 ignores what follows its last byte, so the checksum goes there and covers everything.
-_TRAILER = b"\nbayesbandit crc32 "
 
 type PathLike = str | os.PathLike[str]
+
+DRAFT = ".part"
 
 
 def write(contents: Mapping[Path, bytes]) -> None:
@@ -24,12 +17,8 @@ def write(contents: Mapping[Path, bytes]) -> None:
     staged = {}
     try:
         for path, data in contents.items():
-            target = path.expanduser().resolve()  # A link keeps pointing at the file.
-            if not target.parent.is_dir():
-                raise FileNotFoundError(f"cannot write {path}: its folder does not exist")
-            if target.is_dir():
-                raise IsADirectoryError(f"cannot write {path}: it is a folder")
-            staged[target] = draft = draft_beside(target)
+            target = check_target(path)
+            staged[target] = draft = draft_in(target.parent)
             with draft.open("xb") as file:
                 if target.exists():
                     shutil.copymode(target, draft)
@@ -38,55 +27,50 @@ def write(contents: Mapping[Path, bytes]) -> None:
                 os.fsync(file.fileno())
         for target, draft in staged.items():
             draft.replace(target)
+            sync(target.parent)
     finally:
         for draft in staged.values():
             draft.unlink(missing_ok=True)
 
 
-def draft_beside(target: Path) -> Path:
-    """A hidden name to write under, from which a rename to `target` is atomic."""
-    return target.with_name(f".{uuid.uuid4().hex}.part")
+def check_target(path: Path) -> Path:
+    """The file that `path` leads to, if it can be written. A link keeps pointing at it."""
+    target = path.expanduser().resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: its folder does not exist")
+    if target.is_dir():
+        raise IsADirectoryError(f"cannot write {path}: it is a folder")
+    if path.expanduser().exists() and not target.is_file():
+        raise FileExistsError(f"cannot write {path}: it is a pipe or a device, and not a file")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(f"cannot write {path}: it is read-only")
+    check_folder(target.parent)
+    return target
 
 
-def stamp(kind: str) -> dict[str, Any]:
-    """The attributes that `take_kind` reads."""
-    return {"bayesbandit_format": FORMAT, "bayesbandit_kind": kind}
+def check_folder(folder: Path) -> None:
+    """Refuse a folder that cannot be written to, or made."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise NotADirectoryError(f"cannot write to {folder}: {nearest} is not a folder")
+    try:  # Permissions alone would not show a read-only disk.
+        (probe := draft_in(nearest)).touch()
+    except OSError as error:
+        raise PermissionError(f"cannot write to {folder}: {error.strerror}") from None
+    probe.unlink()
 
 
-def encode(tree: xr.DataTree, kind: str) -> bytes:
-    """The bytes of a netCDF file. HDF5 works in memory, so it never meets a full disk."""
-    tree = tree.copy()
-    for node in tree.subtree:
-        for name, value in node.attrs.items():
-            if np.asarray(value).dtype.kind in "Ob":
-                raise TypeError(f"netCDF cannot hold the attribute {name!r}, which is {value!r}")
-        for variable in node.variables.values():
-            variable.encoding = {}  # A loaded file's string widths would cut off longer labels.
-    tree.attrs = tree.attrs | stamp(kind)
-    data = tree.to_netcdf(engine="h5netcdf")
-    return b"".join([data, _TRAILER, b"%08x" % zlib.crc32(data)])
+def draft_in(folder: Path) -> Path:
+    """A hidden name to write under, from which a rename within `folder` is atomic."""
+    return folder / f".{uuid.uuid4().hex}{DRAFT}"
 
 
-def read(path: PathLike) -> tuple[xr.DataTree, str]:
-    """A stored tree, and its kind."""
-    data = Path(path).expanduser().read_bytes()
-    end = len(data) - len(_TRAILER) - 8
-    # A file that another program has rewritten has no trailer. HDF5 notices one that is cut short.
-    if data[end:-8] == _TRAILER and data[-8:] != b"%08x" % zlib.crc32(memoryview(data)[:end]):
-        raise ValueError(f"{path} is damaged: its checksum does not match")
+def sync(path: Path) -> None:
+    """Wait until a file's contents, or a folder's list of names, are on disk."""
+    if sys.platform == "win32" and path.is_dir():  # Windows cannot open a folder.
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
-        tree = xr.load_datatree(io.BytesIO(data), engine="h5netcdf")
-    except (OSError, ValueError, KeyError, RuntimeError) as error:
-        raise ValueError(f"{path} is damaged, or is not a netCDF file: {error}") from None
-    return tree, take_kind(path, tree.attrs)
-
-
-def take_kind(path: PathLike, attrs: dict[Any, Any]) -> str:
-    """Check the format in a stored object's attributes, remove our marks, and return its kind."""
-    if "bayesbandit_format" not in attrs:
-        raise ValueError(f"{path} was not written by bayesbandit; open it with xarray")
-    if (found := attrs.pop("bayesbandit_format")) > FORMAT:
-        raise ValueError(
-            f"{path} has format {found}, from a newer bayesbandit; this one reads up to {FORMAT}"
-        )
-    return attrs.pop("bayesbandit_kind")
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesbandit.errors import InputError
 from bayesbandit.records import from_record, to_json, to_record
-from bayesbandit.storage import files
+from bayesbandit.storage import files, netcdf
 from bayesbandit.world.synthetic import World
 from bayesbandit.world.table import TableWorld
 
-_ON_DEMAND = ["log_likelihood", "posterior_predictive"]
-
 
 def save(obj: Any, path: files.PathLike) -> None:
-    """Write a log, run, fit, comparison, world or agent, or any Dataset or DataTree, as netCDF.
+    """Write a log, run, fit, comparison, approximation, world or agent.
 
+    Any other Dataset or DataTree will do too. The file is netCDF.
     An earlier file at `path` stays whole until the new one is complete. Plain xarray opens the
-    result. A fit's pointwise groups are not stored, as `load` can compute them again.
+    result. A fit's pointwise groups are not stored, as `load` can compute them again. What `load`
+    could not return whole is refused.
     """
     files.write({Path(path): encode(obj)})
 
@@ -27,15 +28,15 @@ def save(obj: Any, path: files.PathLike) -> None:
 def encode(obj: Any) -> bytes:
     """What `save` writes."""
     if isinstance(obj, xr.Dataset):
-        return files.encode(xr.DataTree(obj), "dataset")
+        return netcdf.encode(xr.DataTree(obj), "dataset")
     if isinstance(obj, xr.DataTree):
-        return files.encode(_without_pointwise(obj), "tree")
+        return netcdf.encode(_without_pointwise(obj), "tree")
     if isinstance(obj, World | TableWorld):
         record = to_record(obj)
         # A table is the one large part, so it goes in variables.
         large = {"table": ("row", "column"), "labels": ("row",)}
         arrays = {name: (dims, record.pop(name)) for name, dims in large.items() if name in record}
-        return files.encode(
+        return netcdf.encode(
             xr.DataTree(xr.Dataset(arrays, attrs={"world": to_json(record)})), "world"
         )
     if (kind := getattr(obj, "stored_as", None)) is None:
@@ -43,7 +44,7 @@ def encode(obj: Any) -> bytes:
     tree = obj.to_tree()
     if "fit" in tree:
         tree["fit"] = _without_pointwise(obj.fit)
-    return files.encode(tree, kind)
+    return netcdf.encode(tree, kind)
 
 
 def load(path: files.PathLike) -> Any:
@@ -52,7 +53,7 @@ def load(path: files.PathLike) -> Any:
         from bayesbandit.storage import store
 
         return store.read(folder)
-    tree, kind = files.read(path)
+    tree, kind = netcdf.read(path)
     match kind:
         case "dataset":
             return tree.to_dataset()
@@ -61,6 +62,10 @@ def load(path: files.PathLike) -> Any:
         case "world":
             arrays = {name: np.asarray(values) for name, values in tree.data_vars.items()}
             return from_record(json.loads(tree.attrs["world"]) | arrays)
+        case "approximation":
+            from bayesbandit.online.beliefs.approximation import Approximation
+
+            return Approximation.from_dataset(tree.to_dataset())
         case "agent":
             from bayesbandit.online.agent.agent import Agent
 
@@ -69,16 +74,16 @@ def load(path: files.PathLike) -> Any:
             from bayesbandit.checks.comparison import Comparison
 
             return Comparison.from_tree(tree, _with_pointwise(tree.children["fit"].copy()))
-    raise ValueError(f"{path} holds a {kind!r}, which needs a newer bayesbandit")
+    raise InputError(f"{path} holds a {kind!r}, which needs a newer bayesbandit")
 
 
 def _without_pointwise(tree: xr.DataTree) -> xr.DataTree:
     """Drop the groups that are computed on demand, unless the user has changed them."""
     if "reference" not in tree.attrs or "posterior" not in tree:
         return tree
-    from bayesbandit.offline.results.pointwise import untouched
+    from bayesbandit.offline.results.pointwise import GROUPS, untouched
 
-    dropped = [name for name in _ON_DEMAND if untouched(tree, name)]
+    dropped = [name for name in GROUPS if untouched(tree, name)]
     tree = tree.drop_nodes(dropped)
     tree.attrs = tree.attrs | ({"on_demand": " ".join(dropped)} if dropped else {})
     return tree

@@ -1,6 +1,7 @@
 """A zarr folder that is filled cell by cell, and that a kill at any moment leaves usable."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -9,18 +10,19 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from bayesbandit.storage.files import PathLike, draft_beside, stamp, take_kind
+from bayesbandit.errors import InputError
+from bayesbandit.storage import files, formats
 
 KIND = "sweep"
+ROOT, FLAGS = "zarr.json", "finished"  # the first and the last thing that a new store gets
 
 
 class Store:
     """Each cell has chunks of its own. Its flag in `finished` is written after them."""
 
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: files.PathLike) -> None:
         self.path = Path(path).expanduser()
-        fresh = not self.path.exists() or (self.path.is_dir() and not any(self.path.iterdir()))
-        self._earlier = None if fresh else _open(self.path)
+        self._earlier = None if _unused(self.path) else _open(self.path)
 
     @property
     def seed(self) -> int | None:
@@ -36,39 +38,67 @@ class Store:
             return []
         made = json.loads(self._earlier.attrs["settings"])
         if other := next((name for name in settings if made.get(name) != settings[name]), None):
-            raise ValueError(
+            raise InputError(
                 f"{self.path} was made with other settings ({other}); use another folder"
             )
         for name in result.data_vars:
             result[name].values[...] = self._earlier[name].values
-        return [tuple(cell) for cell in np.argwhere(self._earlier["finished"].values).tolist()]
+        return [tuple(cell) for cell in np.argwhere(self._earlier[FLAGS].values).tolist()]
 
     def write(self, cell: tuple[int, ...], result: xr.Dataset) -> None:
         """Store one cell of `result`."""
         group: Any = zarr.open_group(self.path, mode="r+", use_consolidated=False)
         for name in result.data_vars:
             group[name][cell] = result[name].values[cell]
-        group["finished"][cell] = True
+            self._sync(Path(str(name), "c", *map(str, cell)))
+        group[FLAGS][cell] = True
+        self._sync(Path(FLAGS, "c", *map(str, cell)))
+
+    def _sync(self, part: Path) -> None:
+        """Wait until a part of the store is on disk, with the folders that lead to it."""
+        for path in [
+            *(self.path / part).rglob("*"),
+            *(self.path / p for p in (part, *part.parents)),
+        ]:
+            if path.exists():  # Zarr writes no chunk that is all NaN.
+                files.sync(path)
 
     def _create(self, result: xr.Dataset, grid: tuple[str, ...], settings: dict[str, str]) -> None:
         blank = result.assign(finished=(grid, np.zeros([result.sizes[d] for d in grid], bool)))
-        blank = blank.assign_attrs(stamp(KIND), settings=json.dumps(settings))
+        blank = blank.assign_attrs(formats.stamp(KIND), settings=json.dumps(settings))
         # Zarr has a specification for variable-length text, but none for fixed widths.
         texts = {k: v.astype(object) for k, v in blank.coords.items() if v.dtype.kind == "U"}
         chunks = {
             name: {"chunks": (1,) * len(grid) + variable.shape[len(grid) :]}
             for name, variable in blank.data_vars.items()
         }
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        target = self.path.resolve()
-        draft = draft_beside(target)
+        if odd := [
+            name for name in grid if not re.fullmatch(r"\w[\w .=+-]*", name) or name == ROOT
+        ]:
+            raise InputError(f"a store makes a folder of each grid name, and cannot of {odd[0]!r}")
+        # The user's folder stays as it is, with its mode and its place. Only its contents are new.
+        self.path.mkdir(parents=True, exist_ok=True)
+        draft = files.draft_in(self.path)
         try:
             blank.assign_coords(texts).to_zarr(draft, encoding=chunks, consolidated=False)
-            if target.exists():
-                target.rmdir()
-            draft.rename(target)
+            self._sync(Path(draft.name))
+            for part in sorted(draft.iterdir(), key=lambda p: (p.name != ROOT, p.name == FLAGS)):
+                if (self.path / part.name).is_dir():  # from a start that was cut short
+                    (self.path / part.name).rename(files.draft_in(draft))
+                part.replace(self.path / part.name)
+            files.sync(self.path)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
+
+
+def _unused(path: Path) -> bool:
+    """Whether there is nothing at `path`, or only the beginnings of a store."""
+    if (path / ROOT).is_file() and not (path / FLAGS).exists():
+        attrs = zarr.open(path, mode="r").attrs
+        return attrs.get("bayesbandit_kind") == KIND
+    if path.is_dir():
+        return all(entry.suffix == files.DRAFT for entry in path.iterdir())
+    return not path.exists()
 
 
 def read(path: Path) -> xr.Dataset:
@@ -79,15 +109,15 @@ def read(path: Path) -> xr.Dataset:
 
 
 def _open(path: Path) -> xr.Dataset:
-    if not (path / "zarr.json").is_file():
-        raise ValueError(f"{path} is not the store of a sweep")
+    if not (path / ROOT).is_file() or not (path / FLAGS).is_dir():
+        raise InputError(f"{path} is not the store of a sweep, and not an empty folder")
     # Consolidated metadata would silently go stale.
     found = xr.load_dataset(path, engine="zarr", consolidated=False).drop_encoding()
-    if take_kind(path, found.attrs) != KIND:
-        raise ValueError(f"{path} is not the store of a sweep")
+    if formats.take_stamp(path, found.attrs)[1] != KIND:
+        raise InputError(f"{path} is not the store of a sweep")
     texts = {
         k: np.array(v.values.tolist()) for k, v in found.coords.items() if v.dtype.kind in "OT"
     }
-    finished = found["finished"]
-    whole = found.drop_vars("finished").where(finished)  # A kill may have cut a cell short.
+    finished = found[FLAGS]
+    whole = found.drop_vars(FLAGS).where(finished)  # A kill may have cut a cell short.
     return whole.assign(finished=finished).assign_coords(texts).assign_attrs(found.attrs)

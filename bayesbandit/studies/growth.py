@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import stdtrit
 
+from bayesbandit.errors import InputError
 from bayesbandit.validate import Array
 
 # Regret tᵃ has the exponent a. Regret logᵏ t has (k − 1) / log t: at t = 5,000, 0.12 for k = 2.
@@ -24,11 +25,11 @@ def regret_growth(run: xr.Dataset) -> xr.Dataset:
         "unclear" if the interval spans a border, and "none" if regret has stopped growing.
     """
     if not isinstance(run, xr.Dataset) or "regret" not in run or "time" not in run.dims:
-        raise ValueError("regret_growth needs the result of simulate or sweep")
+        raise InputError("regret_growth needs the result of simulate or sweep")
     time = run["time"].values
     marks = [np.abs(np.log(time * part / time[-1])).argmin() for part in (16, 4, 1)]
     if len(set(marks)) < 3:
-        raise ValueError("regret_growth needs regret near a sixteenth and a quarter of the horizon")
+        raise InputError("regret_growth needs regret near a sixteenth and a quarter of the horizon")
     regret = run.regret.isel(time=marks).drop_vars("checkpoint", errors="ignore")
     regret = regret if "replicate" in regret.dims else regret.expand_dims("replicate")
     regret, count = regret.transpose(..., "replicate", "time"), regret.sizes["replicate"]

@@ -48,6 +48,7 @@ def reproduce(
     eye_movements: PathLike | None = None,
     eeg: PathLike | None = None,
     download: bool = True,
+    encoding: str | None = None,
     progress: bool = True,
 ) -> xr.DataTree:
     """Run the paper's experiments. `plot_paper` draws them.
@@ -59,6 +60,8 @@ def reproduce(
     eye_movements, eeg
         Paths to the tables of Figure 3. One that is not given is fetched from OpenML, if
         `download`. Failing that it is left out, and the attribute `skipped` says why.
+    encoding
+        Of those files, if it is not UTF-8.
 
     Returns
     -------
@@ -69,8 +72,11 @@ def reproduce(
     tables, skipped = {}, []
     for name, path in {"eye_movements": eye_movements, "eeg": eeg}.items():
         try:
-            if path is not None or download:
-                tables[TITLES[name]] = *load_table(name, path), SOURCES[name].obs_dim
+            if path is not None or validate.flag("download", download):
+                tables[TITLES[name]] = (
+                    *load_table(name, path, encoding=encoding),
+                    SOURCES[name].obs_dim,
+                )
             else:
                 skipped.append(f"Figure 3 lacks {name}: it has no path, and download is off.")
         except ConnectionError as error:

@@ -14,6 +14,7 @@ import numpy as np
 import xarray as xr
 
 from bayesbandit import runtime, validate
+from bayesbandit.errors import InputError
 from bayesbandit.online.policies.policies import Policy, check_policy, named_policies
 from bayesbandit.online.simulator.job import MAX_BYTES, Job
 from bayesbandit.online.simulator.simulate import checkpoint_rounds
@@ -83,7 +84,7 @@ def sweep(
     times = checkpoint_rounds(checkpoints, validate.whole("horizon", horizon))
     shape, replicates = tuple(map(len, grid.values())), validate.whole("replicates", replicates)
     if (runs := math.prod(shape) * replicates) > MAX_RUNS:
-        raise ValueError(f"{runs:,} cells × replicates are more than the limit of {MAX_RUNS:,}")
+        raise InputError(f"{runs:,} cells × replicates are more than the limit of {MAX_RUNS:,}")
     kept = None if store is None else Store(store)
     seed = validate.seed(kept.seed if kept and seed is None else seed)
 
@@ -119,6 +120,10 @@ def sweep(
                 arms = [place[arm] for arm in scenario.world.arms]
                 yield (cell, replicate, arms), partial(_play, *settings)
 
+    for scenario, *_ in list(cells.values())[: client is None]:
+        Job(*scenario, horizon=1, replicates=range(1), seed=seed, checkpoints=times[:1]).compile(
+            progress
+        )
     workers = max(sum(client.nthreads().values()), 1) if client else runtime.cores()
     with (
         runtime.serial_blas(),
@@ -143,12 +148,12 @@ def sweep(
 def _as_function(worlds: Any, grid: Any) -> tuple[Callable[..., Any], dict[str, tuple[Any, ...]]]:
     if isinstance(worlds, Mapping):
         if grid is not None:
-            raise ValueError("grid is for a function that makes worlds, not for worlds by name")
+            raise InputError("grid is for a function that makes worlds, not for worlds by name")
         return (lambda world: worlds[world]), {"world": validate.labels("worlds", worlds)}
     if not callable(worlds):
         raise TypeError("worlds must be a function or a dict of worlds; for one, use simulate")
     if taken := set(grid or ()) & {*DIMS, *BY_TIME, *BY_ARM, "world_seed", "finished"}:
-        raise ValueError(f"the result uses the name {validate.listing(taken)}, so grid cannot")
+        raise InputError(f"the result uses the name {validate.listing(taken)}, so grid cannot")
     return worlds, {name: validate.labels(name, values) for name, values in (grid or {}).items()}
 
 
@@ -173,7 +178,7 @@ def _blank(
     dims = *grid, *DIMS
     shape = [len(coords[dim]) for dim in dims]
     if 8 * math.prod(shape[:-1]) * (len(BY_TIME) + len(BY_ARM) * len(arms)) > MAX_BYTES:
-        raise ValueError(f"the results would be past the limit of {MAX_BYTES // 2**30} GB")
+        raise InputError(f"the results would be past the limit of {MAX_BYTES // 2**30} GB")
     variables = {name: (dims[:-1], np.full(shape[:-1], np.nan)) for name in BY_TIME}
     return xr.Dataset(variables | {name: (dims, np.full(shape, np.nan)) for name in BY_ARM}, coords)
 
@@ -207,7 +212,14 @@ def _play(
     # Arrays arrive at a worker unaligned, which would change how NumPy rounds their sums.
     scenario = copy.deepcopy(scenario)
     world, only = scenario.world, range(replicate, replicate + 1)
-    job = Job(*scenario, int(times[-1]), only, seed, times, stop=stop or threading.Event())
+    job = Job(
+        *scenario,
+        horizon=int(times[-1]),
+        replicates=only,
+        seed=seed,
+        checkpoints=times,
+        stop=stop or threading.Event(),
+    )
     with runtime.serial_blas():  # A worker of a cluster has not been told.
         job.run(0)
     if job.stop.is_set():
@@ -215,7 +227,7 @@ def _play(
     kept, starts = job.kept(prob), np.append(0, times[:-1])
     inside = (kept["eta_lower"] <= world.eta) & (world.eta <= kept["eta_upper"])
     return {
-        "regret": job.outcome[:, 0, 1, times - 1],
-        "reward": np.add.reduceat(job.outcome[:, 0, 0], starts, axis=1) / (times - starts),
+        "regret": job.outcomes.regret[:, 0, times - 1],
+        "reward": np.add.reduceat(job.outcomes.reward[:, 0], starts, axis=1) / (times - starts),
         "coverage": inside[:, 0].mean((-2, -1)),
     } | {name: kept[name][:, 0] for name in BY_ARM}

@@ -3,6 +3,7 @@
 import http.client
 import io
 import warnings
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,10 @@ import pandas as pd
 from scipy.io import arff
 
 from bayesbandit import validate
-from bayesbandit.logs.reading.cells import Column, decimal_mark
-from bayesbandit.logs.reading.tables import Table, existing_file, key, open_table, utf8
+from bayesbandit.errors import InputError
+from bayesbandit.logs.reading import sources, text
+from bayesbandit.logs.reading.cells import decimal_mark
+from bayesbandit.logs.reading.table import Table, from_frame, key
 from bayesbandit.storage.files import PathLike
 from bayesbandit.validate import Array
 
@@ -30,14 +33,16 @@ SOURCES = {
 }
 
 
-def load_table(name: str, path: PathLike | None = None) -> tuple[pd.DataFrame, Array]:
+def load_table(
+    name: str, path: PathLike | None = None, *, encoding: str | None = None
+) -> tuple[pd.DataFrame, Array]:
     """The contexts and classes of "eye_movements" or "eeg", ready for `TableWorld`.
 
     Without a `path` to an ARFF or CSV file, scikit-learn fetches it from OpenML and caches it.
-    Classes are numbered from 0, however the source codes them.
+    Classes are numbered from 0, however the source codes them. `encoding` is as in `read_log`.
     """
     source = SOURCES[validate.one_of("name", name, SOURCES)]
-    table = open_table(_fetch(name, source), [], None) if path is None else _open(path, source)
+    table = from_frame(_fetch(name, source)) if path is None else _open(path, source, encoding)
     keys = [key(column) for column in table.names]
     classes = [at for at, found in enumerate(keys) if found in map(key, source.classes)]
     picked = [
@@ -47,15 +52,15 @@ def load_table(name: str, path: PathLike | None = None) -> tuple[pd.DataFrame, A
     ]
     if len(classes) != 1 or len(picked) < source.obs_dim:
         wanted = " or ".join(map(repr, source.classes))
-        raise ValueError(
+        raise InputError(
             f"the {name} table needs one column {wanted} and at least "
             f"{source.obs_dim} others, but has {validate.listing(table.names, 30)}"
         )
-    cells = table.read(every := picked + classes, set(every))
-    cells = cells[~np.all([Column(at, cells[at], "").blank for at in every], 0)]
+    cells = table.read(every := picked + classes, set(every), None).frame
+    cells = cells[~np.all([table.column(at, cells[at]).blank for at in every], 0)]
     if cells.empty:
-        raise ValueError(f"the {name} table has no rows")
-    columns = [Column(table.names[at], cells[at], table.row_word) for at in every]
+        raise InputError(f"the {name} table has no rows")
+    columns = [table.column(table.names[at], cells[at]) for at in every]
     mark = decimal_mark(columns)
     values = {column.name: column.numbers(mark) for column in columns}
     for column in columns:
@@ -65,17 +70,17 @@ def load_table(name: str, path: PathLike | None = None) -> tuple[pd.DataFrame, A
     return pd.DataFrame(values), labels
 
 
-def _open(given: PathLike, source: Source) -> Table:
-    path = existing_file(given)
-    if ".arff" not in path.name.lower():
-        tables = {key(name): open_table(path, [name], None) for name in source.classes}
+def _open(path: PathLike, source: Source, encoding: str | None) -> Table:
+    if ".arff" not in (name := Path(path).name).lower():
+        tables = {key(n): sources.open_table(path, [n], encoding=encoding) for n in source.classes}
         return max(tables.items(), key=lambda item: item[0] in map(key, item[1].names))[1]
+    content = str(text.as_utf8(sources.load(path).data, encoding, name), "utf-8-sig")
     try:
-        frame = pd.DataFrame(arff.loadarff(io.StringIO(bytes(utf8(path)).decode(), None))[0])
+        frame = pd.DataFrame(arff.loadarff(io.StringIO(content, None))[0])
     except (arff.ArffError, StopIteration, ValueError, IndexError, NotImplementedError) as error:
-        raise ValueError(f"{path.name} cannot be read as ARFF: {error}") from None
-    nominal = {name: frame[name].str.decode("ascii") for name in frame.select_dtypes(object)}
-    return open_table(frame.assign(**nominal), [], None)
+        raise InputError(f"{name} cannot be read as ARFF: {error}") from None
+    nominal = {n: frame[n].str.decode("ascii") for n in frame.select_dtypes(object)}
+    return from_frame(frame.assign(**nominal))
 
 
 def _fetch(name: str, source: Source) -> pd.DataFrame:

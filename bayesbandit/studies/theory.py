@@ -8,6 +8,7 @@ import xarray as xr
 from scipy.special import bdtrc
 
 from bayesbandit import runtime, validate
+from bayesbandit.errors import InputError
 from bayesbandit.logs.schema import positions
 from bayesbandit.online.simulator.job import draw_rounds
 from bayesbandit.records import from_record
@@ -107,19 +108,19 @@ _GROWTH = {"polylogarithmic": "holds", "none": "holds", "unclear": "unclear"}
 
 def _checked(run: Any, world: Any) -> tuple[xr.Dataset, World | TableWorld]:
     if not isinstance(run, xr.Dataset) or "eta_true" not in run or "world" not in run.attrs:
-        raise ValueError("theory needs a run from simulate")
+        raise InputError("theory needs a run from simulate")
     run = run.drop_vars("y", errors="ignore")
     for dim in {"policy", "replicate"} - set(run.dims):
         run = run.assign({name: run[name].expand_dims(dim) for name in run if name != "eta_true"})
     run = run.transpose("policy", "replicate", ...)
     if not np.array_equal(run["time"], np.arange(run.checkpoint.values[-1]) + 1):
-        raise ValueError("theory needs all of a run's rounds, up to its last checkpoint")
+        raise InputError("theory needs all of a run's rounds, up to its last checkpoint")
     if world is None:
         if (record := json.loads(run.attrs["world"]))["type"] != "World":
-            raise ValueError("a run does not keep its table, so give the TableWorld as world")
+            raise InputError("a run does not keep its table, so give the TableWorld as world")
         world = from_record(record)
     if check_world(world).eta.shape != run.eta_true.shape:
-        raise ValueError("the run was not made in this world: its arms or features differ")
+        raise InputError("the run was not made in this world: its arms or features differ")
     return run, world
 
 
@@ -140,7 +141,7 @@ def _replay(
                 played, each = actions[:, slot, first : first + count], np.arange(count)
                 reward = rewards[:, slot, first : first + count]
                 if not np.allclose(rounds.reward[each, played], reward):
-                    raise ValueError("the run was not made in this world: its rewards differ")
+                    raise InputError("the run was not made in this world: its rewards differ")
                 y = rounds.y[each, played.clip(max=rounds.y.shape[1] - 1)]
                 rows, longest = np.dstack([y, reward]), max(longest, np.vecdot(y, y).max())
                 ends = np.union1d(marks[(first < marks) & (marks < first + count)] - first, count)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesbandit import validate
+from bayesbandit.errors import InputError
 from bayesbandit.records import recordable, settle
 from bayesbandit.validate import Array
 
@@ -32,7 +33,7 @@ class Law:
         if self.name == "student_t":
             settle(self, df=validate.number("df", 4 if self.df is None else self.df, low=2))
         elif self.df is not None:
-            raise ValueError(f"df belongs to the law 'student_t', not to {self.name!r}")
+            raise InputError(f"df belongs to the law 'student_t', not to {self.name!r}")
 
     @property
     def scale(self) -> float:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from bayesbandit import validate
-from bayesbandit.records import recordable, settle
+from bayesbandit.records import Setting, recordable, settle
 from bayesbandit.validate import Array
 from bayesbandit.world.laws import Law, as_law
 
 
 @recordable
 @dataclass(frozen=True, eq=False, repr=False)
-class Sensor:
+class Sensor(Setting):
     """The observation y = A x + ξ of a hidden context x.
 
     Parameters

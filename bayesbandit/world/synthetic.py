@@ -12,7 +12,8 @@ from scipy.special import expit
 
 from bayesbandit import validate
 from bayesbandit.display import Shown
-from bayesbandit.records import recordable, settle, to_record
+from bayesbandit.errors import InputError
+from bayesbandit.records import Setting, recordable, settle, to_record
 from bayesbandit.validate import Array, Label
 from bayesbandit.world.gaussian import gaussian_rounds
 from bayesbandit.world.laws import Law, as_law
@@ -22,7 +23,7 @@ from bayesbandit.world.sensor import Sensor, lower_root, root
 
 @recordable
 @dataclass(frozen=True, eq=False, repr=False)
-class World(Shown):
+class World(Setting, Shown):
     """Arms that pay r = xᵀμ + ε, for a context x that is seen only through `sensor`.
 
     Parameters
@@ -60,12 +61,12 @@ class World(Shown):
             raise TypeError(f"sensor must be a Sensor, not {type(self.sensor).__name__}")
         mu = validate.finite("mu", self.mu, 1, 2)
         if mu.shape[-1] != self.sensor.context_dim:
-            raise ValueError(
+            raise InputError(
                 f"mu has shape {mu.shape}, but the sensor's contexts have "
                 f"{self.sensor.context_dim} entries"
             )
         if mu.ndim == 1 and self.arms is None:
-            raise ValueError("a one-dimensional mu is shared by all arms: say how many with arms=")
+            raise InputError("a one-dimensional mu is shared by all arms: say how many with arms=")
         arms = len(mu) if self.arms is None else self.arms
         arms = range(validate.whole("arms", arms)) if np.isscalar(arms) else list(arms)
         validate.problem_size(len(arms), self.sensor.obs_dim)
@@ -79,12 +80,12 @@ class World(Shown):
                 numbered_features(self.sensor.obs_dim) if features is None else features,
                 self.sensor.obs_dim,
             ),
-            common=bool(self.common),
+            common=validate.flag("common", self.common),
             reward_law=self.reward_law if self.bernoulli else as_law(self.reward_law),
         )
         settle(self, reward_sd=self._per_arm("reward_sd", self.reward_sd))
         if np.min(self.reward_sd) < 0:
-            raise ValueError("reward_sd must not be negative")
+            raise InputError("reward_sd must not be negative")
         if self.has_intercept:
             settle(self, intercept=self._per_arm("intercept", self.intercept))
             validate.labels("features with the intercept", self.feature_labels)
@@ -93,7 +94,7 @@ class World(Shown):
         array = validate.finite(name, value, 0, 1)
         if array.ndim and (self.shared or len(array) != self.n_arms):
             each = "" if self.shared else f", or {self.n_arms}: one for each arm"
-            raise ValueError(f"{name} must be one number{each}")
+            raise InputError(f"{name} must be one number{each}")
         return array if array.ndim else float(array)
 
     @classmethod
@@ -124,7 +125,7 @@ class World(Shown):
         mu /= np.linalg.norm(mu, axis=1, keepdims=True)
         sensor = Sensor(A, 1.0, noise_cov, context_law=context_law, noise_law=noise_law)
         options.setdefault("arms", n_arms)
-        return cls(sensor, mu[0] if shared else mu, reward_sd, **options)
+        return cls(sensor, mu[0] if validate.flag("shared", shared) else mu, reward_sd, **options)
 
     def _overview(self) -> tuple[list[str], pd.DataFrame]:
         title = (

@@ -11,7 +11,8 @@ import pandas as pd
 
 from bayesbandit import validate
 from bayesbandit.display import Shown
-from bayesbandit.records import recordable, settle, to_record
+from bayesbandit.errors import InputError
+from bayesbandit.records import Setting, recordable, settle, to_record
 from bayesbandit.robust import spreads
 from bayesbandit.validate import Array, Label
 from bayesbandit.world.rounds import INTERCEPT, Rounds, numbered_features, with_intercept
@@ -19,7 +20,7 @@ from bayesbandit.world.rounds import INTERCEPT, Rounds, numbered_features, with_
 
 @recordable
 @dataclass(frozen=True, eq=False, repr=False)
-class TableWorld(Shown):
+class TableWorld(Setting, Shown):
     """Each round shows a random row; each class is an arm, and the row's own class pays 1.
 
     Regret is counted in rewards, against the regression oracle: least squares on the whole table.
@@ -63,10 +64,10 @@ class TableWorld(Shown):
         columns = numbered_features(width) if columns is None else map(str, columns)
         labels = np.asarray(self.labels)
         if labels.shape != (rows,):
-            raise ValueError(f"labels has shape {labels.shape}, but the table has {rows} rows")
+            raise InputError(f"labels has shape {labels.shape}, but the table has {rows} rows")
         if pd.isna(labels).any():
             missing = validate.listing(np.flatnonzero(pd.isna(labels)))
-            raise ValueError(f"labels are missing in rows {missing}")
+            raise InputError(f"labels are missing in rows {missing}")
         validate.labels("labels", pd.unique(labels))
         settle(
             self,
@@ -74,6 +75,7 @@ class TableWorld(Shown):
             labels=np.array(labels.tolist()),
             columns=validate.labels("columns", columns, width),
             noise=validate.number("noise", self.noise, closed=True),
+            intercept=validate.flag("intercept", self.intercept),
             seed=validate.seed(self.seed),
         )
         settle(self, sensing=self._sensing(width), obs_dim=None)
@@ -84,14 +86,14 @@ class TableWorld(Shown):
         if self.sensing is None:
             count = width if self.obs_dim is None else validate.whole("obs_dim", self.obs_dim)
             if count > width:
-                raise ValueError(f"obs_dim is {count}, but the table has only {width} columns")
+                raise InputError(f"obs_dim is {count}, but the table has only {width} columns")
             picked = np.random.default_rng(self.seed).choice(width, count, replace=False)
             return (np.sort(picked)[:, None] == np.arange(width)).astype(float)
         if self.obs_dim is not None:
-            raise ValueError("give obs_dim or sensing, not both")
+            raise InputError("give obs_dim or sensing, not both")
         sensing = validate.finite("sensing", self.sensing, 2)
         if sensing.shape[1] != width or not np.isin(sensing, (0, 1)).all():
-            raise ValueError(f"sensing must hold only 0 and 1, in {width} columns")
+            raise InputError(f"sensing must hold only 0 and 1, in {width} columns")
         return sensing
 
     def _overview(self) -> tuple[list[str], pd.DataFrame]:
@@ -111,7 +113,7 @@ class TableWorld(Shown):
     @property
     def has_intercept(self) -> bool:
         """Whether the first feature is the constant 1."""
-        return bool(self.intercept)
+        return self.intercept
 
     @cached_property
     def feature_labels(self) -> tuple[Label, ...]:

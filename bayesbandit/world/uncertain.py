@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from bayesbandit import validate
-from bayesbandit.records import recordable, settle
+from bayesbandit.errors import InputError
+from bayesbandit.records import Setting, recordable, settle
 
 
 @recordable
 @dataclass(frozen=True, eq=False)
-class MeasurementError:
+class MeasurementError(Setting):
     """Each feature is one entry of the context, plus independent normal error of known size.
 
     The contexts are normal, and their covariance is learned.
@@ -29,10 +30,12 @@ class MeasurementError:
             sd = list(sd.items())
         if isinstance(sd, list) and sd and all(isinstance(p, list | tuple) for p in sd):
             sd = [(validate.plain(k), validate.number("sd", v, closed=True)) for k, v in sd]
+            validate.labels("the features in sd", [name for name, _ in sd])
+            sd.sort()
         else:
             sd = validate.finite("sd", sd, 0, 1)
             if sd.min() < 0:
-                raise ValueError("sd must not be negative")
+                raise InputError("sd must not be negative")
         settle(self, sd=sd)
 
     def by_feature(self, features: list[Any]) -> list[float]:
@@ -40,10 +43,10 @@ class MeasurementError:
         if isinstance(self.sd, list):
             given = dict(self.sd)
             if unknown := [name for name in given if name not in features]:
-                raise ValueError(f"sd names {validate.listing(unknown)}, which the log lacks")
+                raise InputError(f"sd names {validate.listing(unknown)}, which the log lacks")
             return [given.get(name, 0.0) for name in features]
         if self.sd.shape not in ((), (len(features),)):
-            raise ValueError(f"sd has {len(self.sd)} entries for {len(features)} features")
+            raise InputError(f"sd has {len(self.sd)} entries for {len(features)} features")
         return self.sd.tolist() if self.sd.ndim else [float(self.sd)] * len(features)
 
 

@@ -1,6 +1,7 @@
 """What a fit's residuals show, and the extension of the model that would account for it."""
 
 import itertools
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,16 +10,18 @@ from scipy import special, stats
 
 from bayesbandit import validate
 from bayesbandit.checks import thresholds
-from bayesbandit.checks.references.residuals import Evidence, Residuals, noise_family
-from bayesbandit.grouping import members_by_block
-from bayesbandit.offline.families import Hurdle
+from bayesbandit.checks.references.residuals import Residuals, ScoreTest, noise_family
+from bayesbandit.offline.families.student import SkewT
 from bayesbandit.offline.fast.pilot import Pilot
 from bayesbandit.offline.problem import Problem
 from bayesbandit.validate import Array
 
 MOST_NEW_TERMS = 4  # at each step, so that the reference stays quick to sample
 MOST_PAIRED, MOST_CLUSTERED = 16, 6  # features; past these, products and local terms are not tried
-SPLITS = 8
+SPLITS = 8  # A change is looked for at each eighth of the log,
+REFINEMENTS, FINER = 3, 4  # and then this many times on a grid that is this much finer.
+MOST_BUMPS, ROWS_PER_BUMP, FEWEST_BUMPS = 32, 10, 4  # local terms, for each block
+BUMP_ADVANTAGE = 1.5  # They cost many coefficients, so must explain more than the named terms.
 MOST_TIED = 0.25  # the share of rewards with one value, up to which noise counts as continuous
 
 
@@ -27,7 +30,7 @@ class Finding(NamedTuple):
 
     cause: str
     detail: str
-    remedy: dict[str, Any]  # changes to the reference; empty if it has none to offer
+    extension: dict[str, Any]  # changes to the reference; empty if it has none to offer
 
 
 def mean_structure(problem: Problem, design: Array, *residual: Array) -> Finding | None:
@@ -40,67 +43,72 @@ def mean_structure(problem: Problem, design: Array, *residual: Array) -> Finding
     ones = np.ones((len(design), int(problem.rows.intercept < 0)))
     residuals = Residuals(problem, np.hstack([ones, design]), *residual)
     options = [_drift(problem, residuals), _bend(problem, residuals), _arms(problem, residuals)]
-    if found := [option for option in options if option]:
-        return min(found, key=lambda pair: (pair[0].p_value, -pair[0].excess))[1]
+    if passed := [option for option in options if option]:
+        return min(passed, key=lambda pair: (pair[0].p_value, -pair[0].excess))[1]
     if ones.size:
-        evidence = Residuals(problem, design, *residual).test(ones, allowance=design.shape[1])
-        if evidence.p_value < thresholds.TEST_LEVEL:
+        test = Residuals(problem, design, *residual).test(ones, allowance=design.shape[1])
+        if test.p_value < thresholds.TEST_LEVEL:
             detail = "the log has no intercept, but the rewards have a baseline"
             return Finding("no_intercept", detail, {"baseline": True})
     return None
 
 
-def _drift(problem: Problem, residuals: Residuals) -> tuple[Evidence, Finding] | None:
-    def strongest(splits: Array) -> tuple[int, Evidence] | None:
-        found = residuals.significant(y * (problem.round < split)[:, None] for split in splits)
-        best = max(found, key=lambda i: found[i].excess, default=None)
-        return None if best is None else (int(splits[best]), found[best])
+def _drift(problem: Problem, residuals: Residuals) -> tuple[ScoreTest, Finding] | None:
+    def strongest(splits: Array) -> tuple[int, ScoreTest] | None:
+        passed = residuals.significant(y * (problem.round < split)[:, None] for split in splits)
+        best = max(passed, key=lambda i: passed[i].excess, default=None)
+        return None if best is None else (int(splits[best]), passed[best])
 
     y, rounds = problem.rows.chosen, len(problem.log)
-    best = strongest(np.arange(1, SPLITS) * rounds // SPLITS)
+    first = problem.round[0] if problem.rows.weight is not None else 0  # of those remembered
+    best = strongest(first + np.arange(1, SPLITS) * (rounds - first) // SPLITS)
     if best is None:
         return None
-    for step in rounds // SPLITS // 4 ** np.arange(1, 4):
-        best = strongest((best[0] + step * np.arange(-3, 4)).clip(1, rounds - 1)) or best
-    remedy = {} if problem.reference.change_at else {"change_at": best[0]}
-    return best[1], Finding("drift", f"the coefficients change around round {best[0]:,}", remedy)
+    for step in (rounds - first) // SPLITS // FINER ** np.arange(1, REFINEMENTS + 1):
+        best = strongest((best[0] + step * np.arange(1 - FINER, FINER)).clip(1, rounds - 1)) or best
+    extension = {} if problem.reference.change_at else {"change_at": best[0]}
+    return best[1], Finding("drift", f"the coefficients change around round {best[0]:,}", extension)
 
 
-def _bend(problem: Problem, residuals: Residuals) -> tuple[Evidence, Finding] | None:
+def _bend(problem: Problem, residuals: Residuals) -> tuple[ScoreTest, Finding] | None:
     terms, reference = problem.terms, problem.reference
     curved = list(terms.varying)
     curved += itertools.combinations(curved, 2) if len(curved) <= MOST_PAIRED else []
-    bumps = reference.bumps or min(32, len(problem.rows) // (10 * problem.blocks))
-    bumps *= 1 < len(terms.varying) <= MOST_CLUSTERED and bumps > 3
-    found = residuals.significant(terms.bends(problem.rows.chosen, curved, bumps))
-    if not found:
+    bumps = reference.bumps or min(
+        MOST_BUMPS, len(problem.rows) // (ROWS_PER_BUMP * problem.blocks)
+    )
+    bumps *= 1 < len(terms.varying) <= MOST_CLUSTERED and bumps >= FEWEST_BUMPS
+    passed = residuals.significant(terms.bends(problem.rows.chosen, curved, bumps))
+    if not passed:
         return None
-    first = next(iter(found))
-    named = [curved[i] for i in found if i < len(curved) and curved[i] not in reference.curved]
-    local = found.get(len(curved))
-    remedy: dict[str, Any] = {}
-    # Local terms cost many coefficients, so they must explain more than the named ones together.
-    if local and local.excess > 1.5 * sum(e.excess for i, e in found.items() if i < len(curved)):
-        remedy = {"bumps": bumps}
+    first = next(iter(passed))
+    named = [curved[i] for i in passed if i < len(curved) and curved[i] not in reference.curved]
+    local = passed.get(len(curved))
+    extension: dict[str, Any] = {}
+    if local and local.excess > BUMP_ADVANTAGE * sum(
+        e.excess for i, e in passed.items() if i < len(curved)
+    ):
+        extension = {"bumps": bumps}
     elif named:
-        remedy = {"curved": (*reference.curved, *named[:MOST_NEW_TERMS])}
+        extension = {"curved": (*reference.curved, *named[:MOST_NEW_TERMS])}
     shown = [" × ".join(map(str, t)) if isinstance(t, tuple) else t for t in named]
     detail = f"the mean reward is not linear in {validate.listing(shown, 3) or 'the features'}"
-    return found[first], Finding("nonlinear_mean", detail, remedy)
+    return passed[first], Finding("nonlinear_mean", detail, extension)
 
 
-def _arms(problem: Problem, residuals: Residuals) -> tuple[Evidence, Finding] | None:
+def _arms(problem: Problem, residuals: Residuals) -> tuple[ScoreTest, Finding] | None:
     rows = problem.rows
     if problem.blocks > 1 or len(rows.arms) == 1:
         return None
-    found = residuals.significant(
+    passed = residuals.significant(
         rows.chosen * (rows.action == a)[:, None] for a in range(len(rows.arms))
     )
-    if not found:
+    if not passed:
         return None
-    arms = validate.listing(rows.arms[list(found)], 3)
+    arms = validate.listing(rows.arms[list(passed)], 3)
     detail = f"the coefficients of arm {arms} differ from the rest"
-    return next(iter(found.values())), Finding("arms_differ", detail, {"pooling": "none"})
+    apart = {"prior": replace(problem.reference.prior, shared=False), "pooling": None}
+    return next(iter(passed.values())), Finding("arms_differ", detail, apart)
 
 
 def bias(problem: Problem, residual: Array) -> Finding | None:
@@ -114,15 +122,15 @@ def bias(problem: Problem, residual: Array) -> Finding | None:
 def uneven_noise(problem: Problem, noise: Array) -> Finding | None:
     """Noise whose size follows a feature. Ranks keep heavy tails from deciding it."""
     size, y = np.zeros(len(noise)), problem.rows.chosen
-    for rows in members_by_block(problem.block, problem.blocks):
+    for rows in problem.members:
         if np.isfinite(noise[rows]).all():
             size[rows] = special.ndtri(stats.rankdata(np.abs(noise[rows])) / (len(rows) + 1))
     known, features = problem.reference.noise_by, problem.terms.varying
     design = np.hstack([np.ones((len(y), 1)), *problem.terms.noise(y, known)])
     tested = Residuals(problem, design, size)
-    found = tested.significant(problem.terms.noise(y, features))
+    passed = tested.significant(problem.terms.noise(y, features))
     enough = thresholds.NOISE_EXPLAINED * tested.count
-    named = [features[i] for i, evidence in found.items() if evidence.excess > enough]
+    named = [features[i] for i, test in passed.items() if test.excess > enough]
     if not named:
         return None
     detail = f"the noise SD varies with {validate.listing(named, 3)}"
@@ -151,8 +159,7 @@ class Diagnosis:
         """A predictor's standardised scores, the roots of their weights, and what it explains."""
         (score, info), r = self.pilot.scores(predictor), self.problem.r
         root = np.sqrt(info.clip(1e-300))
-        zeros_only = isinstance(self.problem.family, Hurdle) and predictor == "location"
-        return score / root, root, np.sign(r) if zeros_only else r
+        return score / root, root, self.problem.family.outcome(predictor, r)
 
     @cached_property
     def residuals(self) -> Residuals:
@@ -169,11 +176,11 @@ class Diagnosis:
     def mean(self) -> Finding | None:
         """See `mean_structure`. A hurdle's amounts are tested too, but take no extra terms."""
         problem = self.problem
-        found = mean_structure(problem, problem.location.design, *self.scores("location"))
-        if found or not isinstance(problem.family, Hurdle):
-            return found
-        found = mean_structure(problem, problem.rows.chosen, *self.scores("second"))
-        return found and found._replace(remedy={})
+        finding = mean_structure(problem, problem.location.design, *self.scores("location"))
+        if finding or not problem.family.second:
+            return finding
+        finding = mean_structure(problem, problem.rows.chosen, *self.scores("second"))
+        return finding and finding._replace(extension={})
 
     def outliers(self) -> Finding | None:
         """Rows with wild features that contradict the rest, or that nothing else can check."""
@@ -194,14 +201,14 @@ class Diagnosis:
         if not self.problem.family.additive:
             return None
         family, nu = noise_family(self.studentised)
-        if family == "normal":
+        if family.gaussian:
             return None
-        skewed = "is skewed, and " * (family == "skew_t")
+        skewed = "is skewed, and " * isinstance(family, SkewT)
         detail = f"the noise {skewed}has the tails of a Student-t with {nu:.1f} degrees of freedom"
         if np.unique(self.problem.r, return_counts=True)[1].max() > MOST_TIED * len(self.problem.r):
             # A t would collapse onto the repeated value.
             return Finding("heavy_tails", "many rewards are equal, and the rest spread widely", {})
-        return Finding("heavy_tails", detail, {"family": family})
+        return Finding("heavy_tails", detail, {"family": family.name})
 
     def noise(self) -> Finding | None:
         """See `uneven_noise`."""
@@ -211,11 +218,7 @@ class Diagnosis:
     def shape(self) -> Finding | None:
         """Rewards unlike the family. Least squares is exempt, as its mean holds for any shape."""
         problem = self.problem
-        if problem.reference.family in ("normal", "conjugate"):
+        if problem.family.gaussian:
             return None
-        low, high = problem.family.cdf(problem.r, self.pilot.values)
-        uniform = np.random.default_rng(0).uniform(low, np.maximum(low, high))
-        if isinstance(problem.family, Hurdle):  # The zeros would hide the amounts.
-            zero = problem.family.cdf(np.zeros(len(low)), self.pilot.values)[1]
-            uniform = np.where(problem.r > 0, (high - zero) / (1 - zero), np.nan)
+        uniform = problem.family.pit(problem.r, self.pilot.values, np.random.default_rng(0))
         return wrong_shape(problem, uniform)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -17,20 +17,36 @@ from bayesbandit.checks.references.diagnosis import (
     wrong_shape,
 )
 from bayesbandit.checks.references.selection import examine, select
+from bayesbandit.errors import InputError
 from bayesbandit.grouping import chunks
 from bayesbandit.logs.schema import Rows
-from bayesbandit.offline import fit, own
+from bayesbandit.offline import fit
+from bayesbandit.offline.families.normal import Normal
+from bayesbandit.offline.families.registry import FAMILIES
 from bayesbandit.offline.fast.pilot import Pilot
 from bayesbandit.offline.problem import Problem
-from bayesbandit.offline.reference import FAMILIES, WITH_SENSOR, AnySensor, Reference
+from bayesbandit.offline.reference import AnySensor, Reference
 from bayesbandit.offline.results.predictions import Predictions
+from bayesbandit.offline.sampling import own
+from bayesbandit.offline.sampling.draws import Sampling
+from bayesbandit.offline.sampling.health import health
 from bayesbandit.offline.sensors import contexts
 from bayesbandit.offline.sensors.sensing import MAX_MIXTURE_ROWS
 from bayesbandit.online.beliefs.prior import Prior
 from bayesbandit.validate import Array
 from bayesbandit.world.sensor import Sensor
 
+_CHECK_ROWS = 20_000  # at a time
+_WATCHED_ROUNDS = 20  # at which the health of a user's own expected rewards is checked
 _CHECK_DRAWS = 40  # for the expected reward at every row, which needs no more
+
+
+class Request(NamedTuple):
+    """What `compare` was told about the reference."""
+
+    reference: Any
+    sensor: AnySensor | None
+    sampling: Sampling
 
 
 @dataclass
@@ -39,55 +55,76 @@ class Fitted:
 
     tree: xr.DataTree
     description: str
-    eta: Array | None  # (draw, arm, feature), if the expected reward is yᵀη
+    eta: Array | None  # (draw, arm, feature), if its η means what the closed form's does
     means: Callable[[Array], Array]  # positions in the log -> (draw, round, arm), as things are now
     reference: Reference | None = None
     findings: list[Finding] = field(default_factory=list)
     misfit: Finding | None = None
 
+    @property
+    def draws(self) -> int:
+        """Of all chains."""
+        return self.tree["posterior"].sizes["chain"] * self.tree["posterior"].sizes["draw"]
 
-def fit_reference(
-    rows: Rows, prior: Prior, sensor: AnySensor | None, reference: Any, *sampling: Any
-) -> Fitted:
-    """`sampling` is the seed, draws, chains and progress flag."""
+
+def fit_reference(rows: Rows, prior: Prior, link: str, request: Request, rounds: Array) -> Fitted:
+    """For a closed form with `prior` and `link`. `means` will be asked only about `rounds`."""
+    reference, sensor, sampling = request
     if isinstance(reference, pm.Model):
         if sensor is not None:
-            raise ValueError("a model of your own is used as it is, so it takes no sensor")
-        return _own(rows, reference, *sampling)
+            raise InputError("a model of your own is used as it is, so it takes no sensor")
+        return _own(rows, reference, link, sampling, rounds)
     base = Reference(prior=Prior(shared=prior.shared, learn=prior.learn))
     if reference is None:
-        return _automatic(rows, base, sensor or prior.sensor, *sampling)
-    if isinstance(reference, str):
-        family = validate.one_of("reference", reference, FAMILIES)
-        reference = Reference(family, prior=prior if family == "conjugate" else base.prior)
-    if not isinstance(reference, Reference):
-        raise TypeError(
-            "reference must be a family's name, a Reference or a pm.Model, "
-            f"not {type(reference).__name__}"
-        )
-    if sensor is not None:
-        if reference.sensor not in (None, sensor):
-            raise ValueError("the reference already has another sensor")
-        reference = replace(reference, sensor=sensor)
-    fitted = _sample(Pilot(Problem(rows, reference)), *sampling)
-    if reference.family == "conjugate":
+        return _automatic(rows, base, sensor or prior.sensor, link, sampling)
+    reference = _named(reference, base, prior, sensor)
+    fitted = _sample(Pilot(Problem(rows, reference)), link, sampling)
+    if FAMILIES[reference.family].conjugate:
         fitted.misfit = None
     elif fitted.misfit is None and not _nonlinear_sensor(reference.sensor):
-        fitted.misfit = examine(rows, replace(reference, sensor=None, prior=base.prior))
+        plain = Prior(shared=reference.prior.shared, learn=prior.learn)
+        fitted.misfit = examine(rows, replace(reference, sensor=None, prior=plain))
     return fitted
 
 
-def _automatic(rows: Rows, base: Reference, sensor: AnySensor | None, *sampling: Any) -> Fitted:
+def _named(reference: Any, base: Reference, prior: Prior, sensor: AnySensor | None) -> Reference:
+    """The reference that the user chose, told of the sensor in whichever way its model allows."""
+    if isinstance(reference, str):
+        family = FAMILIES[validate.one_of("reference", reference, FAMILIES)]
+        reference = Reference(family.name, prior=prior if family.conjugate else base.prior)
+    if not isinstance(reference, Reference):
+        kind = type(reference).__name__
+        raise TypeError(f"reference must be a family's name, a Reference or a pm.Model, not {kind}")
+    if sensor is not None:
+        if reference.sensor not in (None, sensor):
+            raise InputError("sensor conflicts with the reference's own sensor")
+        return replace(reference, sensor=sensor)
+    if prior.sensor is None or reference.sensor or reference.prior.sensor:
+        return reference
+    if type(reference.prior) is not Prior:  # A fixed prior is about μ or η as `sensor` has it.
+        return reference
+    if (
+        FAMILIES[reference.family].takes_sensor
+        and not reference.extended
+        and not contexts.obstacle(prior.sensor)
+    ):
+        return replace(reference, sensor=prior.sensor)
+    return replace(reference, prior=replace(reference.prior, sensor=prior.sensor))
+
+
+def _automatic(
+    rows: Rows, base: Reference, sensor: AnySensor | None, link: str, sampling: Sampling
+) -> Fitted:
     obstacle = sensor and _unsuited(sensor, rows)
-    if sensor and not obstacle:
-        Problem(rows, replace(base, sensor=sensor))  # Refuse a wrong sensor before the long part.
-    selection = select(rows, base)
+    # Refuse a wrong sensor, or a fit that is too large, before the long part.
+    fit.check_memory(Problem(rows, replace(base, sensor=None if obstacle else sensor)), sampling)
+    selection = select(rows, base, link)
     generative = sensor and not obstacle and _with_sensor(selection.pilot.problem, sensor)
     if generative:
-        fitted = _sample(Pilot(Problem(rows, generative)), *sampling)
+        fitted = _sample(Pilot(Problem(rows, generative)), link, sampling)
         if fitted.misfit is None:
             return replace(fitted, findings=selection.findings)
-    fitted = _sample(selection.pilot, *sampling)
+    fitted = _sample(selection.pilot, link, sampling)
     if sensor:
         why = obstacle or "its model does not fit these rewards"
         fitted.description += f" (the sensor is left out: {why})"
@@ -98,9 +135,9 @@ def _with_sensor(selected: Problem, sensor: AnySensor) -> Reference | None:
     """The model with the sensor that could account for all that the selected one has."""
     chosen = selected.reference
     if _nonlinear_sensor(sensor):  # Such contexts bend the mean and the noise by themselves.
-        family = "normal" if selected.family.additive else chosen.family
+        family = Normal.name if selected.family.additive else chosen.family
         chosen = replace(chosen, family=family, noise_by=(), baseline=False, curved=(), bumps=0)
-    suited = chosen.family in WITH_SENSOR and not chosen.extended
+    suited = FAMILIES[chosen.family].takes_sensor and not chosen.extended
     return replace(chosen, sensor=sensor) if suited else None
 
 
@@ -115,52 +152,61 @@ def _unsuited(sensor: AnySensor, rows: Rows) -> str | None:
     return contexts.obstacle(sensor) or ("the log is too long to integrate x" if large else None)
 
 
-def _sample(pilot: Pilot, *sampling: Any) -> Fitted:
-    problem, tree = pilot.problem, fit.run(pilot, *sampling)
+def _sample(pilot: Pilot, link: str, sampling: Sampling) -> Fitted:
+    problem, tree = pilot.problem, fit.run(pilot, sampling)
     predictions, log, rows = Predictions.of(problem, tree), problem.log, problem.rows
 
     def means(rounds: Array) -> Array:
         shape = len(rounds), len(log.arms)
-        y = np.broadcast_to(log.y[rounds], (*shape, len(log.features))).reshape(np.prod(shape), -1)
+        y = log.by_arm[rounds].reshape(np.prod(shape), -1)
         arm = np.tile(np.arange(shape[1]), shape[0])
         return predictions.mean(y, arm, np.full(len(y), len(log))).reshape(-1, *shape)
 
     few = predictions.thinned(_CHECK_DRAWS)
     expected = [
         few.mean(rows.chosen[part], rows.action[part], problem.round[part]).mean(0)
-        for part in chunks(len(rows), 50_000)
+        for part in chunks(len(rows), _CHECK_ROWS)
     ]
     thorough = _nonlinear_sensor(problem.reference.sensor)
     misfit = _misfit(problem, rows.reward - np.concatenate(expected), thorough)
     if thorough and problem.family.additive:
         misfit = misfit or _noise_misfit(few)
-    eta = predictions.draws["eta"] if predictions.linear else None
+    eta = predictions.draws["eta"] if predictions.link == link else None
     return Fitted(tree, str(problem.reference), eta, means, problem.reference, misfit=misfit)
 
 
-def _own(rows: Rows, model: pm.Model, *sampling: Any) -> Fitted:
-    tree = own.run(model, rows, *sampling)
-    eta, expected = own.draws(tree, rows)
+def _own(rows: Rows, model: pm.Model, link: str, sampling: Sampling, rounds: Array) -> Fitted:
+    tree = own.run(model, rows, sampling)
+    eta, curved = own.eta(tree, rows), "expected_reward" in model.named_vars
+    average = np.vecdot(rows.chosen, eta.mean(0)[rows.action])
+    if curved:
+        expected, average = np.empty((len(eta), len(rounds), len(rows.arms))), np.zeros(len(rows))
+        for draw, values in enumerate(own.expected_rewards(model, tree, rows)):
+            expected[draw] = values[rounds]
+            average += values[np.arange(len(rows)), rows.action] / len(eta)
+        few = expected[:, :: -(-len(rounds) // _WATCHED_ROUNDS)]
+        watched = ("chain", "draw", "entry"), few.reshape(sampling.chains, -1, few[0].size)
+        posterior = tree["posterior"].to_dataset()[["eta"]].assign(expected_reward=watched)
+        checked = health(posterior, tree["sample_stats"].to_dataset())
+        tree.attrs |= checked.attributes(tree.attrs["sampler"], sampling.seed)
 
-    def means(rounds: Array) -> Array:
-        if expected is not None:
-            return expected[:, rounds]
-        return np.einsum("taf,daf->dta", rows.y[rounds], eta, optimize=True)
+    def means(some: Array) -> Array:
+        if curved:
+            return expected[:, np.searchsorted(rounds, some)]
+        return np.einsum("taf,daf->dta", rows.by_arm[some], eta, optimize=True)
 
-    if expected is None:
-        average = np.vecdot(rows.chosen, eta.mean(0)[rows.action])
-    else:
-        average = expected.mean(0)[np.arange(len(rows)), rows.action]
-    misfit = _misfit(Problem(rows, Reference()), rows.reward - average, thorough=True)
-    return Fitted(tree, "your own model", eta if expected is None else None, means, misfit=misfit)
+    problem = Problem(rows, Reference())
+    misfit = _misfit(problem, (rows.reward - average)[problem.round], thorough=True)
+    comparable = not curved and link == "identity"
+    return Fitted(tree, "your own model", eta if comparable else None, means, misfit=misfit)
 
 
 def _misfit(problem: Problem, residual: Array, thorough: bool) -> Finding | None:
     """Test a posterior's own residuals. `thorough` is for models that no pilot has tested."""
-    found = bias(problem, residual)
-    if found is None and thorough:
-        found = mean_structure(problem, problem.rows.chosen, residual)
-    return found
+    finding = bias(problem, residual)
+    if finding is None and thorough:
+        finding = mean_structure(problem, problem.rows.chosen, residual)
+    return finding
 
 
 def _noise_misfit(few: Predictions) -> Finding | None:

@@ -1,22 +1,38 @@
-"""Read a column's cells as numbers, labels or times, however they were typed."""
+"""The one reader of cells: a column as numbers or labels, however it was typed or stored."""
 
+import datetime
 import re
-import warnings
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
+from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
-from pandas.tseries.api import guess_datetime_format
 
 from bayesbandit import validate
+from bayesbandit.errors import InputError
+from bayesbandit.logs.reading import numbers
 from bayesbandit.validate import Array
 
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "?", "."]
-_TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_GROUPING = " '’\u00a0\u202f"
+_SHEET_ERROR = r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!)"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_CURRENCY = r"(kr|rs|chf|usd|eur|gbp|nok|sek|dkk|pln|inr|jpy|cad|aud|[a-z]{1,2}\$)\.?"
+_SUFFIX = r"(kr|[kmc]?m|[km]g|m?l|m?s|sec|min|h|hrs?|k|[kmg]b|lbs?|oz|°[cf]?|,-)\.?"
+_AMOUNT = r"[+-]?\d[\d.,' ]*"
+# What looks like text, but is a quantity. One indicator for each value would lose its order.
+QUANTITIES = {
+    "dates": rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d{{4}}"
+    rf"|\d\d\.\d\d\.\d\d|(19|20)\d\d-(0\d|1[012])|(\w+, )?(\d\d?\w*\W+)?{_MONTH}\W+(\d\d?\w*\W+)?"
+    r"\d\d(\d\d)?)([ t,].*)?",
+    "times or durations": r"(-?\d+ days?,? \+?)?\d+:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?"
+    r"|p(\d+d)?t[\d.hms]+|(\d+ ?[dhms][a-z]* ?){2,}",
+    "numbers with units": rf"{_AMOUNT}(\s[^\d\s+]+|{_SUFFIX})|{_CURRENCY}\s?{_AMOUNT}",
+}
+SAMPLE = 1000  # rows that say whether a column holds such quantities
+AS_CATEGORIES = "to take each value as a category, list the column in categorical"
 
 
 @dataclass
@@ -25,13 +41,28 @@ class Column:
 
     name: Any
     cells: pd.Series
-    row_word: str
+    row_word: str | None = "row"  # "line" in a text file, or None for a lone cell
+    delimiter: str | None = None  # of a text file, whose cells have no types of their own
+
+    def __post_init__(self) -> None:
+        categorical = isinstance(self.cells.dtype, pd.CategoricalDtype)
+        self.declared = categorical and not self.delimiter  # as holding categories
+        if categorical and types.is_numeric_dtype(self.cells.cat.categories):
+            self.cells = pd.to_numeric(self.cells.astype(object))
+        if types.is_complex_dtype(self.cells):
+            raise InputError(f"column {self.name!r} holds complex numbers")
 
     def refuse(self, bad: Any, problem: str) -> NoReturn:
         """Raise an error that names the rows marked in `bad`."""
         rows = self.cells.index[np.asarray(bad)]
-        where = f"{self.row_word}{'s' * (len(rows) > 1)} {validate.listing(rows)}"
-        raise ValueError(f"column {self.name!r}, {where}: {problem}")
+        where = f", {self.row_word}{'s' * (len(rows) > 1)} {validate.listing(rows)}"
+        raise InputError(f"column {self.name!r}{where if self.row_word else ''}: {problem}")
+
+    def refuse_text(self, bad: Array, problem: str) -> None:
+        """Likewise for any distinct texts marked in `bad`, quoting the first."""
+        if bad.any():
+            codes, text = self.distinct
+            self.refuse(bad[codes], f"{text[bad].iloc[0][:100]!r} {problem}")
 
     @cached_property
     def numeric(self) -> bool:
@@ -39,10 +70,20 @@ class Column:
         return types.is_numeric_dtype(self.cells) or self.cells.isna().all()
 
     @cached_property
+    def _factorised(self) -> tuple[Array, pd.Index]:
+        try:
+            return pd.factorize(self.cells)
+        except TypeError:
+            raise InputError(f"column {self.name!r} holds lists or records in its cells") from None
+
+    @cached_property
     def distinct(self) -> tuple[Array, pd.Series]:
         """Each row's position among the distinct texts, and those texts, stripped."""
-        codes, values = pd.factorize(self.cells)
-        text = pd.Series(values.astype("str"), dtype="str").str.strip().str.normalize("NFC")
+        codes, values = self._factorised
+        plain = types.is_string_dtype(values)
+        text = pd.Series(values.astype("str") if plain else map(as_text, values), dtype="str")
+        text = text.str.strip()
+        text = text if text.str.isascii().all() else text.str.normalize("NFC")
         # Missing cells have the code -1, which this makes the empty text.
         return codes, pd.concat([text, pd.Series([""], dtype="str")], ignore_index=True)
 
@@ -54,52 +95,56 @@ class Column:
         return (self.distinct[1] == "").to_numpy()[self.distinct[0]]
 
     @cached_property
-    def readings(self) -> dict[str, tuple[Array, Array]]:
-        """For each decimal mark: the distinct texts as numbers, and which are not numbers."""
-        text = self.distinct[1].str.lower().str.replace("−", "-")
-        missing, truth = text.isin(_MISSING).to_numpy(), text.map(_TRUTH).to_numpy(float)
-        divisor = np.where(text.str.endswith("%"), 100, 1)
-        text = text.str.replace(r"\s*[$€£¥]\s*|\s*%$", "", regex=True)
-        text = text.str.replace(r"^\((.*)\)$", r"-\1", regex=True)  # as in accounts
-        found = {}
-        for mark, other in (".,", ",."):
-            grouped = rf"[1-9]\d{{0,2}}([{other}{_GROUPING}]\d{{3}})+"
-            fits = text.str.fullmatch(
-                rf"[+-]?(({grouped}|\d+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?"
-            )
-            bare = text.where(fits).str.replace(f"[{other}{_GROUPING}]", "", regex=True)
-            values = (
-                bare.str.replace(mark, ".")
-                .astype("float64[pyarrow]")
-                .to_numpy(float, na_value=np.nan)
-            )
-            values = np.where(np.isnan(truth), values / divisor, truth)
-            found[mark] = values, np.isnan(values) & ~missing
-        return found
+    def readings(self) -> numbers.Readings:
+        """Of the distinct texts. A cell that is stored as a number has no mark to mistake."""
+        readings, cells = numbers.read(self.distinct[1]), self._factorised[1]
+        if not types.is_string_dtype(cells):
+            stored = np.flatnonzero([isinstance(cell, Real | Decimal) for cell in cells])
+            for values in readings.values.values():
+                values[stored] = np.array(cells[stored], float)
+        return readings
 
     @property
     def mostly_numbers(self) -> bool:
         """Whether this holds numbers, perhaps with some mistakes, and not categories."""
-        declared = isinstance(self.cells.dtype, pd.CategoricalDtype) and self.row_word != "line"
-        if self.numeric or declared:
-            return self.numeric
-        codes = self.distinct[0]
+        if self.numeric:
+            return True
+        codes, readings = self.distinct[0], self.readings
         return any(
-            np.isfinite(v)[codes].sum() > bad[codes].sum() for v, bad in self.readings.values()
+            (~np.isnan(values))[codes].sum() > readings.faults(mark)[codes].sum()
+            for mark, values in readings.values.items()
         )
 
-    def numbers(self, decimal: str) -> Array:
-        """Floats, with NaN for a missing cell."""
+    def refuse_quantities(self) -> None:
+        """Refuse a feature that holds dates, durations or amounts with a unit."""
+        codes, text = self.distinct
+        filled = codes[~self.blank]
+        sample = text.iloc[filled[:: len(filled) // SAMPLE + 1]].tolist()
+        for kind, pattern in QUANTITIES.items():
+            matches = [cell for cell in sample if re.fullmatch(pattern, cell[:100], re.I)]
+            if 2 * len(matches) > len(sample):
+                raise InputError(
+                    f"column {self.name!r} holds {kind}, such as {matches[0]!r}. Derive a plain "
+                    f"number from it; or, {AS_CATEGORIES}"
+                )
+
+    def numbers(self, decimal: str | None, hint: str = "") -> Array:
+        """Floats, with NaN for a missing cell. `hint` ends the message for one that is neither."""
         if self.numeric:
             values = self.cells.to_numpy(float, na_value=np.nan)
         else:
-            (codes, text), (values, bad) = self.distinct, self.readings[decimal]
-            if bad.any():
-                self.refuse(bad[codes], f"{text[bad].iloc[0]!r} is not a number")
-            values = values[codes]
+            self.refuse_text(self.readings.faults(decimal or "."), f"is not a number{hint}")
+            values, units = self.readings.values[decimal or "."], self.readings.unit
+            if len(signs := pd.unique(units[units != ""])):
+                # Beside percentages, a bare 0.1 is a share, but a bare 10 could be 10% or 1,000%.
+                other = np.where(
+                    units == "", (signs[0] == "%") & (abs(values) > 1), units != signs[0]
+                )
+                self.refuse_text(other, f"is not in {signs[0]}, as other cells are")
+            values = values[self.distinct[0]]
         if max(np.fmax.reduce(values), -np.fmin.reduce(values)) >= validate.MAX_MAGNITUDE:
             huge = np.abs(values) >= validate.MAX_MAGNITUDE
-            self.refuse(huge, f"the value is infinite, or beyond {validate.MAX_MAGNITUDE:g}")
+            self.refuse(huge, f"the value is {validate.TOO_LARGE}")
         return values
 
     def labels(self, case: str | None = None) -> tuple[Array, list[Any]]:
@@ -109,90 +154,52 @@ class Column:
             whole = types.is_float_dtype(values) and (np.asarray(values) % 1 == 0).all()
             return codes, [int(v) for v in values] if whole else values.tolist()
         codes, text = self.distinct
+        self.refuse_text(text.str.fullmatch(_SHEET_ERROR).to_numpy(), "is a spreadsheet's error")
         if case != "keep":
             counts = np.roll(np.bincount(codes + 1, minlength=len(text)), -1)
             ranked = text.iloc[np.argsort(-counts, kind="stable")]
-            bare = (
-                ranked.str.normalize("NFKC")
-                .str.casefold()
-                .str.replace(r"(.)\.$", r"\1", regex=True)
-            )
-            usual = ranked.groupby(bare).transform("first").sort_index()
+            usual = ranked.groupby(folded(ranked)).transform("first").sort_index()
             if case is None and (odd := (usual != text).to_numpy()).any():
-                self.refuse(
-                    odd[codes],
-                    f"{text[odd].iloc[0]!r} differs from {usual[odd].iloc[0]!r} only in case or "
-                    "form; set case to 'merge' or 'keep'",
-                )
+                advice = "only in case or form; set case to 'merge' or 'keep'"
+                self.refuse_text(odd, f"differs from {usual[odd].iloc[0]!r} {advice}")
             text = usual
         values = text.where(text != "")
         # Text such as "007" stays text, as it may not mean 7.
-        if (
-            self.row_word == "line"
-            and values.dropna().str.fullmatch(r"(0|-?[1-9]\d{0,17})(\.0)?").all()
-        ):
+        if self.delimiter and values.dropna().str.fullmatch(r"(0|-?[1-9]\d{0,17})(\.0)?").all():
             values = values.str.removesuffix(".0").astype("int64[pyarrow]")
-        merged, found = pd.factorize(values, sort=True)
-        return merged[codes], found.tolist()
-
-    def times(self, dayfirst: bool | None) -> Array:
-        """Numbers or datetimes that put the rows in order."""
-        if self.blank.any():
-            self.refuse(self.blank, "the time is missing")
-        if self.numeric:
-            return self.cells.to_numpy(np.int64 if types.is_integer_dtype(self.cells) else float)
-        if types.is_datetime64_any_dtype(self.cells):
-            return _naive(pd.to_datetime(self.cells, utc=True))
-        codes, text = self.distinct[0], self.distinct[1].iloc[:-1]
-        readings = [_dates(text, first) for first in (False, True) if dayfirst in (None, first)]
-        whole = [dates for dates in readings if not np.isnat(dates).any()]
-        if not whole:
-            bad = np.isnat(min(readings, key=lambda dates: np.isnat(dates).sum()))
-            self.refuse(bad[codes], f"{text[bad].iloc[0]!r} is not a time like the others")
-        if (differ := whole[0] != whole[-1]).any():
-            problem = f"{text[differ].iloc[0]!r} may start with the day or the month; set dayfirst"
-            self.refuse(differ[codes], problem)
-        return whole[0][codes]
+        merged, labels = pd.factorize(values, sort=True)
+        return merged[codes], labels.tolist()
 
 
-def decimal_mark(columns: list[Column]) -> str:
-    """The mark with which every column of numbers can be read."""
+def as_text(cell: Any) -> str:
+    """A cell as a text file would hold it, so that every format gives the same labels."""
+    if isinstance(cell, datetime.datetime):
+        return cell.isoformat(" ").removesuffix(" 00:00:00")
+    return str(pd.Timedelta(cell) if isinstance(cell, datetime.timedelta) else cell)
+
+
+def folded(labels: pd.Series) -> pd.Series:
+    """Labels without differences of case, of width, or of a final full stop."""
+    return labels.str.normalize("NFKC").str.casefold().str.replace(r"(.)\.$", r"\1", regex=True)
+
+
+def decimal_mark(columns: list[Column]) -> str | None:
+    """The mark with which every column of numbers can be read, or None if either would do."""
     typed = [column for column in columns if not column.numeric]
-    if not typed:
-        return "."
-    faults = {mark: sum(c.readings[mark][1].sum() for c in typed) for mark in ".,"}
+    faults = {mark: sum(c.readings.faults(mark).sum() for c in typed) for mark in numbers.MARKS}
     if faults["."] != faults[","]:
         return min(faults, key=faults.__getitem__)
-    if any(
-        c.numeric and types.is_float_dtype(c.cells) and (c.cells * 1000 % 1 > 1e-6).any()
-        for c in columns
-    ):
-        return "."
     for column in typed:
-        point, comma = (column.readings[mark][0] for mark in ".,")
-        if (differ := np.abs(point - comma) > 0).any():
-            codes, text = column.distinct
-            problem = (
-                f"{text[differ].iloc[0]!r} depends on the decimal mark; set decimal to '.' or ','"
-            )
-            column.refuse(differ[codes], problem)
-    return "."
-
-
-def _dates(text: pd.Series, dayfirst: bool) -> Array:
-    dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
-    dayfirst &= not re.match(r"\d{4}", text.iloc[0])
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about dayfirst
-        for form in (guess_datetime_format(text.iloc[0], dayfirst=dayfirst), "mixed"):
-            if form and dates.isna().any():
-                dates = pd.to_datetime(
-                    text, format=form, dayfirst=dayfirst, utc=True, errors="coerce"
-                )
-                # Reading cell by cell would take 01/02 one way and 13/02 the other.
-                if re.match(r"%[dm].%[dm]", form):
-                    break
-    return _naive(dates)
-
-
-def _naive(dates: pd.Series) -> Array:
-    return dates.dt.tz_localize(None).to_numpy("datetime64[ns]")
+        point, comma = column.readings.values.values()
+        if not (differ := np.abs(point - comma) > 0).any():
+            continue
+        # A frame's fine fractions were parsed from text with a point, as its other text will be.
+        if any(
+            types.is_float_dtype(c.cells) and (c.cells * 1000 % 1 > 1e-6).any() for c in columns
+        ):
+            return "."
+        # Between commas, a column of 1.250 and 2.375 holds fractions. With a 950 it may not.
+        if column.delimiter == "," and not (point == comma).any():
+            differ &= column.distinct[1].str.contains(",").to_numpy()
+        column.refuse_text(differ, "depends on the decimal mark; set decimal to '.' or ','")
+    return None

@@ -1,6 +1,5 @@
 """Turn a user's table into a log."""
 
-import fnmatch
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -10,11 +9,13 @@ import pandas as pd
 import xarray as xr
 
 from bayesbandit import validate
-from bayesbandit.logs import design as encoding
-from bayesbandit.logs.reading.cells import Column, decimal_mark
-from bayesbandit.logs.reading.tables import Table, key, open_table
+from bayesbandit.errors import InputError
+from bayesbandit.logs.design import Design, Input, Spelling
+from bayesbandit.logs.reading.columns import Columns, pick_columns
+from bayesbandit.logs.reading.sources import open_table
+from bayesbandit.logs.reading.table import key
+from bayesbandit.logs.reading.times import times
 from bayesbandit.logs.schema import pack
-from bayesbandit.records import to_json, to_record
 from bayesbandit.validate import Array
 from bayesbandit.world.rounds import INTERCEPT
 
@@ -28,6 +29,7 @@ def read_log(
     features: Iterable[Any] | None = None,
     propensity: Any = None,
     *,
+    unit: Any = None,
     time: Any = None,
     round: Any = None,
     chosen: Any = None,
@@ -38,8 +40,9 @@ def read_log(
     dayfirst: bool | None = None,
     case: str | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
 ) -> xr.Dataset:
-    """Read a log from a DataFrame, delimited text (compressed or not), Parquet or Excel.
+    """Read a log from a frame, delimited text, JSON Lines, Parquet, Feather, Excel or Stata.
 
     Column names match whatever their case. An empty reward is pending: such rounds go to the
     variables `pending_y` and `pending_action`, and are counted in the attribute `n_pending`.
@@ -51,13 +54,15 @@ def read_log(
     features
         The columns known before the choice; "name*" matches several, and [] means none. If this is
         left out, the error lists the candidates. Text becomes indicators such as "city=Oslo".
+    unit
+        The column that says whose round it was, where people or other units come back.
     time
         A column to order the rounds by. By default they keep the table's order.
     round, chosen
         For a table with a row for each round and arm: the column that identifies the round, and
         the one that marks the played row. Without `chosen`, that is the row with a reward.
     categorical
-        Features whose numbers are only codes.
+        Features to take as categories although they hold numbers, dates or durations.
     intercept
         Whether to add a first feature that is always 1.
     missing
@@ -67,222 +72,138 @@ def read_log(
         Needed only when an error says that the table is ambiguous: the decimal mark, "." or ",";
         whether 01/02 is in February; whether to "merge" or "keep" labels that differ in case; and
         the workbook's sheet.
+    encoding
+        Of a text file that is not UTF-8, such as "cp1252" or "utf-16".
+
+    Examples
+    --------
+    >>> visits = pd.DataFrame({"offer": ["a", "b"], "spend": ["$3", "$1.50"], "age": [31, 45]})
+    >>> read_log(visits, arm="offer", reward="spend", features=["age"]).reward.values.tolist()
+    [3.0, 1.5]
     """
     validate.one_of("missing", missing, ("error", "drop", "impute"))
     for name, value, options in (("decimal", decimal, ".,"), ("case", case, ("merge", "keep"))):
         if value is not None:
             validate.one_of(name, value, options)
+    intercept = validate.flag("intercept", intercept)
+    dayfirst = validate.optional_flag("dayfirst", dayfirst)
     if chosen is not None and round is None:
-        raise ValueError("chosen marks one of a round's rows, so it needs round")
-    table = open_table(source, [arm, reward], sheet)
-    given = {"arm": arm, "reward": reward, "propensity": propensity, "time": time}
-    given |= {"round": round, "chosen": chosen}
-    roles = {role: _find(table, name)[0][0] for role, name in given.items() if name is not None}
-    inputs = _pick_features(table, features, roles)
-    coded = {at for name in _names(categorical) for at, _ in _find(table, name, several=True)}
-    if not coded <= set(inputs):
-        raise ValueError("categorical names a column that is not among the features")
-    columns, numbers = _read(table, roles, inputs, coded, decimal)
+        raise InputError("chosen marks one of a round's rows, so it needs round")
+    roles = {"arm": arm, "reward": reward, "propensity": propensity, "time": time}
+    roles |= {"unit": None if unit is False else unit, "round": round, "chosen": chosen}
+    table = open_table(source, [arm, reward], sheet, encoding)
+    columns = pick_columns(table, roles, features, categorical, decimal)
 
-    arms = columns[roles["arm"]]
-    action, labels = arms.labels(case)
-    if (action < 0).any():
-        arms.refuse(action < 0, "the arm is missing")
-    if (
-        re.fullmatch(r"(grand )?totals?|sum", key(labels[action[-1]]))
-        and (action == action[-1]).sum() == 1
-    ):
-        arms.refuse(action == action[-1], "this looks like a row of totals; remove it")
-    validate.problem_size(len(labels), 1)
-    group, played = _rounds(columns, numbers, roles, action, len(labels))
-
-    gaps = {at: np.isnan(numbers[at]) if at in numbers else columns[at].blank for at in inputs}
-    spoiled = np.zeros(len(played), bool)
-    for at, gap in gaps.items():
-        if missing == "error" and gap.any():
-            columns[at].refuse(gap, "the value is missing; set missing to 'drop' or 'impute'")
-        if missing == "drop":
-            spoiled[group[gap]] = True
-    extras = {}
-    if "time" in roles:
-        extras["timestamp"] = columns[roles["time"]].times(dayfirst)[played]
-    if "propensity" in roles:
-        extras["propensity"] = chance = numbers[roles["propensity"]][played]
-        if (bad := ~((chance > 0) & (chance <= 1))).any():
-            problem = "a propensity must be above 0 and at most 1"
-            columns[roles["propensity"]].refuse(
-                np.isin(np.arange(len(group)), played[bad]), problem
-            )
+    action, arms = _arms(columns, case)
+    group, played = _rounds(columns, action, len(arms))
+    spoiled = _spoiled(columns, group, len(played), missing)
+    extras = _extras(columns, played, dayfirst)
     order: Any = slice(None)  # which spares copying the columns, in the usual case
-    if "time" in roles or spoiled.any():
+    if "timestamp" in extras or spoiled.any():
         order = np.argsort(extras.get("timestamp", np.zeros(len(played))), kind="stable")
         order = order[~spoiled[order]]
     played = played[order]
-    rewards = numbers[roles["reward"]][played]
+    rewards = columns.numbers_of("reward")[played]
     if np.isnan(rewards).all():
-        raise ValueError("the log is empty: no round has a reward and all of its features")
+        raise InputError("the log is empty: no round has a reward and all of its features")
 
     kept, shape = order, [len(played)]
-    if long := "round" in roles:
+    if round is not None:
         place = np.full(len(spoiled), -1)
         place[order] = np.arange(len(played))
-        kept, shape = np.flatnonzero(place[group] >= 0), [len(played), len(labels)]
-    y, names, recipe = _encode(columns, numbers, inputs, kept, intercept, case, shape, len(labels))
+        kept, shape = np.flatnonzero(place[group] >= 0), [len(played), len(arms)]
+    design, values = _design(columns, kept, intercept, case)
+    validate.problem_size(len(arms), len(validate.labels("features", design.features)))
+    if np.prod(shape, dtype=float) * len(design.features) > MAX_VALUES:
+        raise InputError(f"the features would have more than the limit of {MAX_VALUES:,} values")
+    y = design.assemble(values, len(action[kept]))
     variables: dict[str, Any] = {name: (("time",), v[order]) for name, v in extras.items()}
-    if long:
-        rows, y, available = y, np.zeros((*shape, len(names))), np.zeros(shape, bool)
-        y[place[group[kept]], action[kept]], available[place[group[kept]], action[kept]] = (
-            rows,
-            True,
-        )
+    if round is not None:
+        rows, y, available = y, np.zeros((*shape, len(design.features))), np.zeros(shape, bool)
+        cell = place[group[kept]], action[kept]
+        y[cell], available[cell] = rows, True
         variables |= {} if available.all() else {"available": (("time", "arm"), available)}
-    log = pack(y, action[played], rewards, labels, names, np.arange(len(played)) + 1, **variables)
-    return log.assign_attrs(n_dropped=int(spoiled.sum()), inputs=to_json(to_record(recipe)))
+    rounds = np.arange(len(played)) + 1
+    log = pack(y, action[played], rewards, arms, design.features, rounds, **variables)
+    return design.recorded_in(log.assign_attrs(n_dropped=int(spoiled.sum())))
 
 
-def _names(names: Any) -> list[Any]:
-    return [names] if isinstance(names, str) else list(names)
+def _arms(columns: Columns, case: str | None) -> tuple[Array, list[Any]]:
+    """Each row's position among the arms, and their labels."""
+    column = columns.of("arm")
+    action, arms = column.labels(case)
+    if (action < 0).any():
+        column.refuse(action < 0, "the arm is missing")
+    last = action == action[-1]
+    if re.fullmatch(r"(grand )?totals?|sum", key(arms[action[-1]])) and last.sum() == 1:
+        column.refuse(last, "this looks like a row of totals; remove it")
+    validate.problem_size(len(arms), 1)
+    return action, arms
 
 
-def _find(table: Table, name: Any, several: bool = False) -> list[tuple[int, Any]]:
-    """The positions that `name` picks, each with the name that it goes by from now on."""
-    found = [i for i, have in enumerate(table.names) if have == name]
-    found = found or [i for i, have in enumerate(table.names) if key(have) == key(name)]
-    if len(found) > 1:
-        raise ValueError(f"{len(found)} columns are called {name!r}")
-    if found:
-        return [(found[0], name)]
-    pattern = key(name).replace("[", "[[]")
-    matches = [
-        (i, have) for i, have in enumerate(table.names) if fnmatch.fnmatch(key(have), pattern)
-    ]
-    if not (several and matches):
-        raise ValueError(
-            f"there is no column {name!r}; the columns are {validate.listing(table.names, 20)}"
-        )
-    return matches
-
-
-def _pick_features(table: Table, features: Any, roles: dict[str, int]) -> dict[int, Any]:
-    taken = [at for role, at in roles.items() if role != "time"]
-    if len(set(taken)) < len(taken):
-        raise ValueError("one column cannot have two roles, unless one of them is time")
-    if features is None:
-        others = [n for i, n in enumerate(table.names) if i not in roles.values() and n != ""]
-        if others:
-            raise ValueError(
-                "say which columns are features: those known before the choice, and no identifiers "
-                f"or later outcomes. The candidates are {validate.listing(others, 40)}"
-            )
-        return {}
-    inputs: dict[int, Any] = {}
-    for name in _names(features):
-        for at, label in _find(table, name, several=True):
-            if at in taken and label == name:
-                raise ValueError(f"column {name!r} has another role, so it cannot be a feature")
-            inputs |= {} if at in taken else {at: label}
-    validate.problem_size(1, len(inputs))
-    return inputs
-
-
-def _read(
-    table: Table,
-    roles: dict[str, int],
-    inputs: dict[int, Any],
-    coded: set[int],
-    decimal: str | None,
-) -> tuple[dict[int, Column], dict[int, Array]]:
-    """The columns, without the empty rows, and the values of those that hold numbers."""
-    picked = sorted({*roles.values(), *inputs})
-    as_text = (
-        coded
-        | {roles["arm"]}
-        | ({roles["round"]} - {roles.get("time")} if "round" in roles else set())
-    )
-    amounts = {roles[role] for role in ("reward", "propensity", "chosen") if role in roles}
-    if decimal == ",":  # The parser would take 1.234 for a fraction.
-        as_text |= amounts | set(inputs)
-    frame = table.read(picked, as_text)
-
-    def wrap(rows: pd.DataFrame) -> dict[int, Column]:
-        return {
-            at: Column(inputs.get(at, table.names[at]), rows[at], table.row_word) for at in picked
-        }
-
-    columns = wrap(frame)
-    if columns[roles["arm"]].blank.any():
-        frame = frame[~np.logical_and.reduce([column.blank for column in columns.values()])]
-        columns = wrap(frame)
-    if frame.empty:
-        raise ValueError("the log is empty: the table has no rows")
-    amounts |= {at for at in inputs if at not in coded and columns[at].mostly_numbers}
-    mark = decimal or decimal_mark([columns[at] for at in amounts])
-    if mark == "," and decimal is None:
-        return _read(table, roles, inputs, coded, mark)
-    return columns, {at: columns[at].numbers(mark) for at in sorted(amounts)}
-
-
-def _rounds(
-    columns: dict[int, Column],
-    numbers: dict[int, Array],
-    roles: dict[str, int],
-    action: Array,
-    arms: int,
-) -> tuple[Array, Array]:
+def _rounds(columns: Columns, action: Array, arms: int) -> tuple[Array, Array]:
     """Each row's round, and each round's played row."""
-    if "round" not in roles:
-        return np.arange(len(action)), np.arange(len(action))
-    column = columns[roles["round"]]
+    if "round" not in columns.roles:
+        return (rows := np.arange(len(action))), rows
+    column = columns.of("round")
     if column.blank.any():
         column.refuse(column.blank, "the round is missing")
     group = pd.factorize(column.labels("keep")[0])[0]
     if (twice := pd.Index(group * arms + action).duplicated()).any():
         column.refuse(twice, "the round lists an arm twice")
-    if "chosen" in roles:
-        marked = np.nan_to_num(numbers[roles["chosen"]]) != 0
-    else:
-        marked = ~np.isnan(numbers[roles["reward"]])
+    marked, how = ~np.isnan(columns.numbers_of("reward")), "with a reward, or a column for chosen"
+    if "chosen" in columns.roles:
+        marked, how = np.nan_to_num(columns.numbers_of("chosen")) != 0, "marked as chosen"
     if (bad := np.bincount(group, marked) != 1).any():
-        how = (
-            "marked as chosen"
-            if "chosen" in roles
-            else "with a reward, or else a column for chosen"
-        )
         column.refuse(bad[group], f"a round needs exactly one row {how}")
     return group, np.flatnonzero(marked)[np.argsort(group[marked])]
 
 
-def _encode(
-    columns: dict[int, Column],
-    numbers: dict[int, Array],
-    inputs: dict[int, Any],
-    kept: Array | slice,
-    intercept: bool,
-    case: str | None,
-    shape: list[int],
-    arms: int,
-) -> tuple[Array, list[str], list[encoding.Input]]:
-    """The features of the `kept` rows, their names, and how they were made."""
-    parts = []
-    for at, name in inputs.items():
-        if at not in numbers:
-            codes, levels = columns[at].labels(case)
-            parts.append(encoding.from_categories(columns[at], codes[kept], levels, intercept))
-        elif not (intercept and name == INTERCEPT and (numbers[at] == 1).all()):
-            parts.append(encoding.from_numbers(columns[at], numbers[at], kept))
-    names = [INTERCEPT] * intercept + [str(name) for one, _ in parts for name in one.features]
-    validate.problem_size(arms, len(validate.labels("features", names)))
-    if np.prod(shape, dtype=float) * len(names) > MAX_VALUES:
-        raise ValueError(f"the features would have more than the limit of {MAX_VALUES:,} values")
-    count = shape[0] if isinstance(kept, slice) else len(kept)
-    y, size = np.empty((count, len(names))), max(2**15 // len(names), 256)
-    for start in range(0, count, size):  # Columns become rows a cache-sized piece at a time.
-        rows = slice(start, start + size)
-        piece = [np.ones((int(intercept), len(y[rows])))]
-        for one, values in parts:
-            indicators = one.levels is not None
-            piece.append(
-                values[rows] == np.c_[: len(one.features)] if indicators else values[:, rows]
-            )
-        y[rows] = np.concatenate(piece).T
-    return y, names, [one for one, _ in parts]
+def _spoiled(columns: Columns, group: Array, rounds: int, missing: str) -> Array:
+    """Which rounds are to be dropped for an empty feature."""
+    spoiled = np.zeros(rounds, bool)
+    for at in columns.features if missing != "impute" else ():
+        column = columns.cells[at]
+        if (gaps := np.isnan(columns.numbers[at]) if at in columns.numbers else column.blank).any():
+            if missing == "error":
+                column.refuse(gaps, "the value is missing; set missing to 'drop' or 'impute'")
+            spoiled[group[gaps]] = True
+    return spoiled
+
+
+def _extras(columns: Columns, played: Array, dayfirst: bool | None) -> dict[str, Array]:
+    """The log's optional variables, by round."""
+    extras = {}
+    if "time" in columns.roles:
+        extras["timestamp"] = times(columns.of("time"), dayfirst, columns.decimal)[played]
+    if "unit" in columns.roles:
+        codes, labels = columns.of("unit").labels("keep")
+        _refuse_played(columns, "unit", played[codes[played] < 0], "the unit is missing")
+        extras["unit"] = np.array(labels)[codes[played]]
+    if "propensity" in columns.roles:
+        extras["propensity"] = propensity = columns.numbers_of("propensity")[played]
+        bad = played[~((propensity > 0) & (propensity <= 1))]
+        _refuse_played(columns, "propensity", bad, "a propensity must be above 0 and at most 1")
+    return extras
+
+
+def _refuse_played(columns: Columns, role: str, rows: Array, problem: str) -> None:
+    if len(rows):
+        column = columns.of(role)
+        column.refuse(np.isin(np.arange(len(column.cells)), rows), problem)
+
+
+def _design(
+    columns: Columns, kept: Array | slice, intercept: bool, case: str | None
+) -> tuple[Design, list[Array]]:
+    """The design that suits the `kept` rows, and what its inputs read in them."""
+    inputs, values = [], []
+    for at, name in columns.features.items():
+        if at not in columns.numbers:
+            codes, labels = columns.cells[at].labels(case)
+            inputs.append(Input.of_categories(name, codes[kept], labels, intercept))
+            values.append(inputs[-1].positions(codes[kept], labels))
+        elif not (intercept and name == INTERCEPT and (columns.numbers[at] == 1).all()):
+            values.append(columns.numbers[at][kept])
+            inputs.append(Input.of_numbers(name, values[-1]))
+    return Design(tuple(inputs), intercept, Spelling(columns.decimal, case)), values

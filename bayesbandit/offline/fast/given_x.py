@@ -11,74 +11,79 @@ import pytensor.tensor as pt
 import scipy.linalg
 from scipy.optimize import brentq
 
-from bayesbandit.offline import distributions as dist
-from bayesbandit.offline.distributions import Tensor
-from bayesbandit.offline.families import Values
-from bayesbandit.offline.fast import given_y as fast
-from bayesbandit.offline.fast import learned_sensor as learned
+from bayesbandit.offline import priors
+from bayesbandit.offline.families.base import Family, Values
+from bayesbandit.offline.fast import given_y, learned_sensor
 from bayesbandit.offline.fast.pilot import Pilot
+from bayesbandit.offline.priors import Tensor
 from bayesbandit.offline.sampling.nuts import Graph, Target
 from bayesbandit.offline.sampling.row_dot import block_matvec, row_dot
-from bayesbandit.offline.sensors import contexts, quadrature
+from bayesbandit.offline.sensors import contexts
 from bayesbandit.validate import Array
+
+FILLED = 0.97  # the share of s² that μᵀCμ starts from, at most: inside the ellipsoid's edge
+LEAST_COST = 1e-18  # of a direction that y shows exactly, which would otherwise divide by 0
+LOG_PENALTY_RANGE = 60  # either side of 0, in which the penalty is searched for
 
 
 class Form(NamedTuple):
     """All that the compiled function depends on, besides the names of its arguments."""
 
-    family: str
-    additive: bool
+    family: Family
     factors: bool  # whether a learned sensor has fewer contexts than features
     level: int  # 1 with an intercept, which is the first coefficient
 
 
-def target(pilot: Pilot) -> Target:
+def build(pilot: Pilot) -> Target:
     """The log density of the pilot's problem."""
     problem, sensing = pilot.problem, pilot.problem.sensing
     assert sensing
     sensor, rows, family = sensing.estimate, problem.rows, problem.family
     level = int(rows.intercept >= 0)
-    found = Target(
-        _declare, Form(problem.reference.family, family.additive, sensing.kind == "factors", level)
-    )
-    found.data["constant"] = rows.chosen[0, rows.intercept] if level else 0.0
+    target = Target(_declare, Form(family, sensing.kind == "factors", level))
+    target.data["constant"] = rows.chosen[0, rows.intercept] if level else 0.0
 
     error_cov = sensor.error_cov
     if sensing.learned:
-        learned.add(found, sensing)
+        learned_sensor.add(target, sensing)
     else:
-        found.data |= {"predictor": sensor.predictor, "error_cov": error_cov}
+        target.data |= {"predictor": sensor.predictor, "error_cov": error_cov}
     centred = rows.chosen[:, sensing.sensed] - sensing.offset
     if not sensor.gaussian:
         mixture = contexts.mixture(sensor, centred)
-        found.data |= {"means": mixture.mean, "log_weight": mixture.log_weight}
+        target.data |= {"means": mixture.mean, "log_weight": mixture.log_weight}
         if mixture.cov is not None:
-            found.data["covs"] = mixture.cov.reshape(*mixture.log_weight.shape, -1)
+            target.data["covs"] = mixture.cov.reshape(*mixture.log_weight.shape, -1)
         error_cov = mixture.moments()[1].mean(0)
     if sensor.gaussian and pilot.exact:
-        # η acts on [intercept, y − offset], so move the offset out of the rows' QR factor.
-        data, size = problem.closed.evidence.data, len(rows.features)
-        first = data[:, :size, [rows.intercept] if level else []]
-        shift = first * sensing.offset / found.data["constant"] if level else 0.0
-        root = np.concatenate([first, data[:, :size, sensing.sensed] - shift], axis=-1)
-        found.data |= {"root": root, "aim": data[:, :size, size], "count": problem.count}
-        found.data["rest"] = data[:, size, size] ** 2
+        _add_statistics(target, pilot, level)
     else:
-        fast.add_rows(found, problem)
-        fast.add_shapes(found, pilot)
+        given_y.add_rows(target, pilot, problem.r, problem.block, rows.weights)
         if sensor.gaussian:
-            found.data["y"] = centred
-    _add_coefficients(found, pilot, np.pad(error_cov, (level, 0)) * family.additive)
+            target.data["y"] = centred
+    _add_coefficients(target, pilot, np.pad(error_cov, (level, 0)) * family.additive)
     if family.scale:
-        found.data["typical_scale"] = problem.typical_scale
-        found.free("scale", pilot.free["scale"], pilot.sd["scale"])
+        target.data["typical_scale"] = problem.typical_scale
+        target.free("scale", pilot.free["scale"], pilot.sd["scale"])
     if problem.reference.pooling == "partial":
-        found.free("common", np.zeros(len(problem.location.factor)), 0.5)
-        found.free("arm_spread", -0.5, 0.3)
-    return found
+        target.free("common", np.zeros(len(problem.location.factor)), 0.5)
+        target.free("arm_spread", -0.5, 0.3)
+    return target
 
 
-def _add_coefficients(found: Target, pilot: Pilot, error_cov: Array) -> None:
+def _add_statistics(target: Target, pilot: Pilot, level: int) -> None:
+    """η acts on [intercept, y − offset], so move the offset out of the rows' QR factor."""
+    problem, sensing = pilot.problem, pilot.problem.sensing
+    assert sensing
+    qr, size = problem.closed.statistics.root, len(problem.rows.features)
+    first = qr[:, :size, [problem.rows.intercept] if level else []]
+    shift = first * sensing.offset / target.data["constant"] if level else 0.0
+    root = np.concatenate([first, qr[:, :size, sensing.sensed] - shift], axis=-1)
+    target.data |= {"root": root, "aim": qr[:, :size, size], "count": problem.count}
+    target.data["rest"] = qr[:, size, size] ** 2
+
+
+def _add_coefficients(target: Target, pilot: Pilot, error_cov: Array) -> None:
     """Find axes w on which the posterior is near N(peak, I) and μᵀCμ = Σ cost · w²."""
     fit, prior = pilot.quadratics["location"], pilot.problem.location
     origin = prior.mean @ np.linalg.pinv(prior.factor, rtol=0) / prior.stretch[:, None]
@@ -89,32 +94,40 @@ def _add_coefficients(found: Target, pilot: Pilot, error_cov: Array) -> None:
         factor = prior.stretch[b] * prior.factor
         # In ascending order, so that well-measured directions never depend on vague ones.
         cost, axis = scipy.linalg.eigh(factor @ error_cov @ factor.T, precision)
-        cost = cost.clip(1e-18 * noise**2)
+        cost = cost.clip(LEAST_COST * noise**2)
         guesses.append(_inside(axis.T @ precision @ estimate[b], cost / noise**2))
         costs.append(cost)
         axes.append(axis)
-    found.data |= {"origin": origin, "axes": np.array(axes), "factor": prior.factor}
-    found.data["stretch"] = prior.stretch
+    target.data |= {"origin": origin, "axes": np.array(axes), "factor": prior.factor}
+    target.data["stretch"] = prior.stretch
     if pilot.problem.family.additive:
-        found.data["cost"] = np.array(costs)
+        target.data["cost"] = np.array(costs)
     centre, turn, lean = map(np.array, zip(*guesses, strict=True))
-    found.data |= {"centre": centre, "turn": turn, "lean": lean, "log_total": np.log(pilot.noise)}
-    found.free("location", np.zeros_like(centre))
+    target.data |= {"centre": centre, "turn": turn, "lean": lean, "log_total": np.log(pilot.noise)}
+    target.free("location", np.zeros_like(centre))
 
 
 def _inside(peak: Array, cost: Array) -> tuple[Array, Array, Array]:
-    """Pull N(peak, I) into Σ cost · w² < 1, and linearise the free coordinates there.
+    """Move N(peak, I) into the ellipsoid Σ cost · w² < 1, and linearise the sampler's map there.
 
-    Returns their centre, and their slopes in w's standard scores and in log s.
+    A penalty λ Σ cost · w² / 2 gives N(k · peak, k), with k = 1 / (1 + λ cost). λ is the least at
+    which E Σ cost · w² ≤ FILLED. The sampler's coordinates v map to the inside by
+
+        wᵢ = roomᵢ tanh(√costᵢ vᵢ) / √costᵢ,    roomᵢ² = 1 − Σ_{j<i} costⱼ wⱼ²
+
+    Returns v at the mean, and its derivatives in w's standard scores and in log s.
     """
 
-    def excess(pull: float) -> float:
-        shrink = 1 / (1 + pull * cost)
-        return float(cost @ (shrink * (1 + shrink * peak**2)) - 0.97)
+    def spending(penalty: float) -> tuple[Array, Array]:
+        shrink = 1 / (1 + penalty * cost)
+        return shrink, cost * shrink * (1 + shrink * peak**2)
 
-    pull = 0.0 if excess(0) <= 0 else np.exp(brentq(lambda p: excess(np.exp(p)), -60, 60))
-    shrink = 1 / (1 + pull * cost)
-    spent = cost * shrink * (1 + shrink * peak**2)
+    def excess(log_penalty: float) -> float:
+        return float(spending(np.exp(log_penalty))[1].sum() - FILLED)
+
+    inside = excess(-np.inf) <= 0
+    penalty = 0.0 if inside else np.exp(brentq(excess, -LOG_PENALTY_RANGE, LOG_PENALTY_RANGE))
+    shrink, spent = spending(penalty)
     room = np.sqrt(1 - spent.cumsum() + spent)
     w = shrink * peak
     t = np.sqrt(cost) * w / room
@@ -131,12 +144,12 @@ def _declare(graph: Graph, form: Form) -> None:
     if "predictor" in data:
         slopes, hidden_var = mu @ data["predictor"], ((mu @ data["error_cov"]) * mu).sum(1)
     else:
-        slopes, hidden_var = learned.declare(graph, form.factors, mu)
+        slopes, hidden_var = learned_sensor.declare(graph, form.factors, mu)
     graph.kept |= {"coefficients": coefficients, "slopes": slopes, "hidden_var": hidden_var}
     if "root" in data:
         eta = pt.concatenate([coefficients[:, : form.level], slopes], axis=1)
         squares = ((data["aim"] - block_matvec(data["root"], eta)) ** 2).sum(1) + data["rest"]
-        fast.normal_likelihood(graph, squares, scale**2 + hidden_var)
+        given_y.normal_likelihood(graph, squares, scale**2 + hidden_var)
         return
 
     # x is integrated out: given y, xᵀμ is a mixture of normals, (row, component).
@@ -152,18 +165,20 @@ def _declare(graph: Graph, form: Form) -> None:
         var = hidden_var.clip(1e-300, np.inf)[block][:, None]
     values = Values((data["constant"] * baseline)[block][:, None] + signal)
     if scale is not None:
-        values = values._replace(scale=scale[block][:, None], **fast.declare_shapes(graph))
-    family, values, nodes = quadrature.integrate(form.family, values, var, pt.special.log_softmax)
-    each = dist.reward(family, values).logp(data["r"][:, None, None]) + log_weight + nodes
-    graph.add(pt.logsumexp(each, axis=(1, 2)))
+        values = values._replace(
+            scale=scale[block][:, None], **given_y.declare_shapes(graph, form.family)
+        )
+    family, values, nodes = form.family.over_contexts(values, var, pt.special.log_softmax)
+    each = family.distribution(values).logp(data["r"][:, None, None]) + log_weight + nodes
+    graph.add(data["weight"] * pt.logsumexp(each, axis=(1, 2)))
 
 
 def _declare_coefficients(graph: Graph, form: Form) -> tuple[Tensor, Tensor]:
     data, scale = graph.data, None
     w = data["centre"] + block_matvec(data["turn"], graph.free["location"])
-    if form.additive:
+    if form.family.additive:
         # Each direction takes the share t² of the variance that the earlier ones have left.
-        total = fast.positive(graph, "scale")
+        total = given_y.positive(graph, "scale")
         w += data["lean"] * (graph.free["scale"] - data["log_total"])[:, None]
         rate = pt.sqrt(data["cost"]) / total[:, None]
         size = pt.abs(rate * w)
@@ -172,18 +187,18 @@ def _declare_coefficients(graph: Graph, form: Form) -> tuple[Tensor, Tensor]:
         w = pt.exp(log_room) * pt.tanh(rate * w) / rate
         scale = total * pt.exp(log_left.sum(1) / 2)
         graph.add(log_room + log_left / 2)
-        graph.prior("scale", dist.share_prior(data["typical_scale"]), scale)
+        graph.prior("scale", priors.share_prior(data["typical_scale"]), scale)
         graph.kept["scale"] = scale
     whitened = block_matvec(data["axes"], w)
     z = whitened - data["origin"]
     if "arm_spread" in graph.free:
-        graph.kept["arm_spread"] = spread = fast.positive(graph, "arm_spread")
-        graph.prior("arm_spread", dist.ARM_SPREAD, spread)
+        graph.kept["arm_spread"] = spread = given_y.positive(graph, "arm_spread")
+        graph.prior("arm_spread", priors.ARM_SPREAD, spread)
         # Given the arms, the common mean is normal with this precision.
         precision = 1 + z.shape[0] / spread**2
         common = z.sum(0) / spread**2 / precision + graph.free["common"] / pt.sqrt(precision)
-        graph.prior("common", dist.STANDARD, common)
+        graph.prior("common", priors.STANDARD, common)
         graph.add(-z.size * pt.log(spread) - z.shape[1] * pt.log(precision) / 2)
         z = (z - common) / spread
-    graph.prior("location", dist.STANDARD, z)
+    graph.prior("location", priors.STANDARD, z)
     return data["stretch"][:, None] * (whitened @ data["factor"]), scale

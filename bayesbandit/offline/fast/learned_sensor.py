@@ -7,14 +7,14 @@ lower triangular, under the density that independent normal entries of A give B 
 import numpy as np
 import pytensor.tensor as pt
 
-from bayesbandit.offline import distributions as dist
-from bayesbandit.offline.distributions import Tensor
-from bayesbandit.offline.fast import given_y as fast
+from bayesbandit.offline import priors
+from bayesbandit.offline.fast import given_y
+from bayesbandit.offline.priors import Tensor
 from bayesbandit.offline.sampling.nuts import Graph, Target
 from bayesbandit.offline.sensors.sensing import Sensing
 
 
-def add(found: Target, sensing: Sensing) -> None:
+def add(target: Target, sensing: Sensing) -> None:
     """Give the target the sensor's parameters, with the features scaled to unit variance."""
     sensor, count = sensing.estimate, len(sensing.seen)
     sd, size = np.sqrt(np.diag(sensing.seen_cov)), sensor.context_dim
@@ -23,32 +23,32 @@ def add(found: Target, sensing: Sensing) -> None:
     axes, strength, _ = np.linalg.svd(sensor.A @ sensor.context_root / sd[:, None])
     total = np.diag(axes.T @ correlation @ axes)
     row, column = np.tril_indices(len(sd), -1, size)
-    found.data |= {"axes_of_y": axes, "correlation": correlation, "obs_sd": sd}
-    found.data |= {"views": float(count), "row": row, "column": column}
+    target.data |= {"axes_of_y": axes, "correlation": correlation, "obs_sd": sd}
+    target.data |= {"views": float(count), "row": row, "column": column}
     below_sd = np.sqrt(total[row] * total[column] / count) / strength[column]
-    found.free("below", np.zeros(len(row)), below_sd.clip(max=size**-0.5))
+    target.free("below", np.zeros(len(row)), below_sd.clip(max=size**-0.5))
     diagonal_sd = total[:size] / strength**2 / np.sqrt(2 * count)
-    found.free("diagonal", np.log(strength), diagonal_sd.clip(max=0.3))
+    target.free("diagonal", np.log(strength), diagonal_sd.clip(max=0.3))
     noise_sd = np.diag(sensor.noise_root) / sd
     if sensing.kind == "factors":
-        found.free("sensor_sd", np.log(noise_sd), (noise_sd**-2 / np.sqrt(count)).clip(max=0.3))
+        target.free("sensor_sd", np.log(noise_sd), (noise_sd**-2 / np.sqrt(count)).clip(max=0.3))
     else:
-        found.data["sensor_sd"] = noise_sd
+        target.data["sensor_sd"] = noise_sd
 
 
 def declare(graph: Graph, factors: bool, mu: Tensor) -> tuple[Tensor, Tensor]:
     """Add the observations' likelihood. Returns Dᵀμ and μᵀCμ for each block."""
     data, sd = graph.data, graph.data["obs_sd"]
-    diagonal, size = fast.positive(graph, "diagonal"), mu.shape[1]
+    diagonal, size = given_y.positive(graph, "diagonal"), mu.shape[1]
     steps = pt.arange(size)
     lower = pt.zeros((sd.size, size))[data["row"], data["column"]].set(graph.free["below"])
     lower = lower[steps, steps].set(diagonal)
-    graph.prior("A", dist.STANDARD, lower * pt.sqrt(size))
+    graph.prior("A", priors.STANDARD, lower * pt.sqrt(size))
     graph.add((size - 1 - steps) * graph.free["diagonal"])
     A = data["axes_of_y"] @ lower
     if factors:
-        noise_sd = fast.positive(graph, "sensor_sd")
-        graph.prior("sensor_sd", dist.share_prior(1.0), noise_sd)
+        noise_sd = given_y.positive(graph, "sensor_sd")
+        graph.prior("sensor_sd", priors.share_prior(1.0), noise_sd)
         graph.kept["sensor_sd"] = noise_sd * sd
     else:
         noise_sd = data["sensor_sd"]

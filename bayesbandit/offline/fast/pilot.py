@@ -6,22 +6,19 @@ reference before any MCMC runs. No posterior depends on its accuracy.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from bayesbandit.offline.families import MOST_SKEW, Values
+from bayesbandit.offline.families.base import Values
 from bayesbandit.offline.problem import Predictor, Problem
-from bayesbandit.online.beliefs.statistics import gather, new_evidence
+from bayesbandit.online.beliefs.statistics import gather, new_statistics
 from bayesbandit.validate import Array
 
-# The unbounded scales on which the shapes are searched and sampled.
-_FROM_FREE: dict[str, Any] = {
-    "nu": lambda free: 1 + np.exp(free),
-    "skew": lambda free: MOST_SKEW * np.tanh(free),
-}
-_SHAPE_GUESS = {"nu": 1.5, "skew": 0.0}
-_STEP = 1e-3
+STEP = 1e-3  # of finite differences, in about one row's SDs
+MOST_ITERATIONS, CONVERGED = 60, 0.1  # The search ends when a step is this many posterior SDs.
+MOST_HALVINGS = 12  # of a step that lowers the posterior density
+NOISE_ITERATIONS = 20  # of the noise SD and the ridge fit, which depend on each other
+LEAST_INFORMATION = 0.01  # caps a finite difference's step on the logit and log scales
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,13 +39,13 @@ class Quadratic:
     def of(cls, predictor: Predictor, block: Array, response: Array, weight: Array) -> "Quadratic":
         """For regressing `response` on the predictor's design."""
         blocks, size = predictor.mean.shape
-        evidence = new_evidence(blocks, size)
-        gather(evidence, np.ascontiguousarray(predictor.design), block, response, weight)
-        root, reward = evidence.data[:, :size, :size], evidence.data[:, :size, size]
+        statistics = new_statistics(blocks, size)
+        gather(statistics, np.ascontiguousarray(predictor.design), block, response, weight)
+        root, reward = statistics.root[:, :size, :size], statistics.root[:, :size, size]
         whitened = root @ predictor.factor.T * predictor.stretch[:, None, None]
         left, strength, rotation = np.linalg.svd(whitened)
         target = np.vecmat(reward - np.matvec(root, predictor.mean), left)
-        return cls(predictor, strength, target, evidence.data[:, size, size] ** 2, rotation)
+        return cls(predictor, strength, target, statistics.root[:, size, size] ** 2, rotation)
 
     @cached_property
     def basis(self) -> Array:
@@ -65,11 +62,10 @@ class Quadratic:
 
     def coefficients(self, a: Array) -> Array:
         """From a, with any leading axes."""
-        return self.predictor.mean + np.moveaxis(_by_block(a) @ self.basis, 0, -2).reshape(a.shape)
-
-
-def _by_block(a: Array) -> Array:
-    return np.moveaxis(a.reshape(-1, *a.shape[-2:]), -2, 0)
+        coefficients = np.empty(a.shape)
+        for block, basis in enumerate(self.basis):
+            coefficients[..., block, :] = self.predictor.mean[block] + a[..., block, :] @ basis
+        return coefficients
 
 
 class Pilot:
@@ -85,27 +81,28 @@ class Pilot:
         if problem.second:
             self.predictors["second"] = problem.second
         self.coefficients = {name: p.mean for name, p in self.predictors.items()}
-        self.free = {name: np.array([_SHAPE_GUESS[name]]) for name in family.shapes}
+        self.free = {shape.name: np.array([shape.start]) for shape in family.shapes}
         self.sd = {"scale": 1 / np.sqrt(2 * problem.count + 2)}
         if family.scale:
             self.free["scale"] = np.log(problem.typical_scale)
         self.quadratics: dict[str, Quadratic] = {}
+        self.standard: dict[str, Array] = {}  # the coefficients as a, in `quadratics`' bases
         self.values = Values(0.0)._replace(
             **{name: self._linear(name, mean) for name, mean in self.coefficients.items()}
         )
         if family.additive:
             self._least_squares()
         self.values = self._with(self.free)
-        for _ in range(0 if self.exact else 60):
+        for _ in range(0 if self.exact else MOST_ITERATIONS):
             moves = [self._score(name) for name in self.predictors]
-            if max(moves + [self._newton(name) for name in self.free]) < 0.1:
+            if max(moves + [self._newton(name) for name in self.free]) < CONVERGED:
                 break
 
     @property
     def exact(self) -> bool:
         """Whether `quadratics` is the likelihood itself, and not an approximation."""
         problem = self.problem
-        return problem.family.additive and not problem.family.shapes and not problem.second
+        return problem.family.gaussian and not problem.second
 
     @property
     def noise(self) -> Array:
@@ -113,24 +110,27 @@ class Pilot:
         additive = self.problem.family.additive
         return np.exp(self.free["scale"]) if additive else np.ones(self.problem.blocks)
 
+    @property
+    def log_likelihood(self) -> float:
+        """At the mode."""
+        return float(self._fit(self.values, normalised=True).sum())
+
     def scores(self, name: str) -> tuple[Array, Array]:
         """Each row's score and Fisher information for one predictor."""
         family, r, p = self.problem.family, self.problem.r, self.values
-        info = family.information(p) if name == "location" else family.second_information(r, p)
-        step = _STEP / np.sqrt(info.clip(1e-2) if not family.additive else info)
+        info = family.information(name, r, p)
+        step = STEP / np.sqrt(info if family.additive else info.clip(LEAST_INFORMATION))
         up, down = (p._replace(**{name: getattr(p, name) + s}) for s in (step, -step))
-        return (family.logpdf(r, up) - family.logpdf(r, down)) / (2 * step), info
+        return (family.log_kernel(r, up) - family.log_kernel(r, down)) / (2 * step), info
 
     def _least_squares(self) -> None:
         problem = self.problem
         r = problem.r
-        if (
-            problem.family.shapes
-        ):  # From a start that a wild reward has moved, a t converges slowly.
+        if problem.family.shapes:  # From a start that a wild reward has moved, a t is slow.
             low, high = np.quantile(r, [0.05, 0.95])
             r = r.clip(2 * low - high, 2 * high - low)
-        fit = Quadratic.of(problem.location, problem.block, r, np.ones(len(r)))
-        for _ in range(20):
+        fit = Quadratic.of(problem.location, problem.block, r, problem.rows.weights)
+        for _ in range(NOISE_ITERATIONS):
             squares = fit.rest + ((fit.target - fit.strength * fit.peak(self.noise)) ** 2).sum(1)
             spare = problem.count - fit.used(self.noise)
             # The prior's pull fades as the rows grow, or it would swamp very small noise.
@@ -143,18 +143,19 @@ class Pilot:
         )
 
     def _linear(self, name: str, coefficients: Array) -> Array:
-        return np.vecdot(self.predictors[name].design, coefficients[self.problem.block])
+        return self.predictors[name].apply(coefficients, self.problem.block)
 
     def _with(self, free: dict[str, Array]) -> Values:
-        shapes = {name: _FROM_FREE[name](free[name][0]) for name in self.problem.family.shapes}
+        shapes = {s.name: s.value(free[s.name][0]) for s in self.problem.family.shapes}
         scale = np.exp(free["scale"])[self.problem.block] if "scale" in free else 1.0
         return self.values._replace(scale=scale, **shapes)
 
-    def _fit(self, values: Values) -> Array:
-        """(block,): the log likelihood."""
+    def _fit(self, values: Values, normalised: bool = False) -> Array:
+        """(block,): the log likelihood, but for terms that no predictor enters."""
         problem = self.problem
+        density = problem.family.logpdf if normalised else problem.family.log_kernel
         with np.errstate(all="ignore"):  # A trial step may overflow; it is then refused.
-            rows = problem.family.logpdf(problem.r, values)
+            rows = density(problem.r, values) * problem.rows.weights
         return np.bincount(problem.block, rows, problem.blocks)
 
     def _score(self, name: str) -> float:
@@ -163,12 +164,13 @@ class Pilot:
         score, info = self.scores(name)
         noise = self.noise if name == "location" else np.ones(problem.blocks)
         response = getattr(self.values, name) + score / info.clip(1e-300)
-        weight = info * noise[problem.block] ** 2
+        weight = problem.rows.weights * info * noise[problem.block] ** 2
         fit = self.quadratics[name] = Quadratic.of(predictor, problem.block, response, weight)
         inverse = np.linalg.pinv(predictor.factor, rtol=0) / predictor.stretch[:, None, None]
         old = np.matvec(fit.rotation, np.vecmat(self.coefficients[name] - predictor.mean, inverse))
         step, before = fit.peak(noise) - old, self._fit(self.values) - (old**2).sum(1) / 2
-        for _ in range(12):
+        for _ in range(MOST_HALVINGS):
+            self.standard[name] = old + step
             self.coefficients[name] = fit.coefficients(old + step)
             linear = self._linear(name, self.coefficients[name])
             self.values = self.values._replace(**{name: linear})
@@ -182,15 +184,16 @@ class Pilot:
         """One Newton step for the scales or a shape. Returns its size in posterior SDs."""
         now = self.free[name]
         down, here, up = (
-            self._fit(self._with(self.free | {name: now + s})) for s in (-_STEP, 0, _STEP)
+            self._fit(self._with(self.free | {name: now + s}), True) for s in (-STEP, 0, STEP)
         )
-        slope, curve = (up - down) / (2 * _STEP), (2 * here - up - down) / _STEP**2
+        slope, curve = (up - down) / (2 * STEP), (2 * here - up - down) / STEP**2
         if name == "scale":
             slope -= now - np.log(self.problem.typical_scale)
             if self.problem.family.additive:  # or the mode would ignore what the mean has fitted
                 slope += self.quadratics["location"].used(self.noise)
         else:
-            slope, curve = slope.sum() - (now - _SHAPE_GUESS[name]), curve.sum(keepdims=True)
+            start = next(s.start for s in self.problem.family.shapes if s.name == name)
+            slope, curve = slope.sum() - (now - start), curve.sum(keepdims=True)
         curve = curve.clip(0) + 1
         step = (slope / curve).clip(-1, 1)
         self.free[name], self.sd[name] = now + step, curve**-0.5

@@ -6,12 +6,13 @@ import numpy as np
 import xarray as xr
 
 from bayesbandit import validate
+from bayesbandit.errors import InputError
 from bayesbandit.offline.results.predictions import Predictions, pick, problem_of
 from bayesbandit.offline.sensors import contexts
 from bayesbandit.validate import Array
 
 MAX_VALUES = 250_000_000
-_GRID = np.linspace(-7, 7, 1401)
+_GRID = np.linspace(-7, 7, 1401)  # standard scores, a hundredth apart
 
 
 def hidden_context(tree: xr.DataTree, time: Any, seed: int | None = None) -> xr.DataArray:
@@ -33,12 +34,12 @@ def hidden_context(tree: xr.DataTree, time: Any, seed: int | None = None) -> xr.
     problem = problem_of(tree)
     sensing, rows = problem.sensing, problem.rows
     if sensing is None or sensing.kind in ("factors", "saturated"):
-        raise ValueError("x is identified only in a fit with a Sensor or a MeasurementError")
+        raise InputError("x is identified only in a fit with a Sensor or a MeasurementError")
     picked = xr.DataArray(np.arange(len(rows)), {"time": rows.time}).sel(time=time)
     fit, rng = Predictions.of(problem, tree), np.random.default_rng(validate.seed(seed))
     sensor = sensing.estimate
     if fit.count * picked.size * sensor.context_dim > MAX_VALUES:
-        raise ValueError(f"that is over {MAX_VALUES:,} values: ask for fewer rounds at a time")
+        raise InputError(f"that is over {MAX_VALUES:,} values: ask for fewer rounds at a time")
     predictor, root = sensor.predictor, sensor.context_root
     if sensing.learned:
         root = fit.draws["A"]
@@ -63,20 +64,20 @@ def hidden_context(tree: xr.DataTree, time: Any, seed: int | None = None) -> xr.
             signal = (linear - mu @ predictor @ y)[:, None] + mu @ points.T
             x[:, i] = points[_resample(fit, rng, t, signal, log_weight)]
     chain, draw = (tree["posterior"].to_dataset()[dim].values for dim in ("chain", "draw"))
-    found = xr.DataArray(
+    draws = xr.DataArray(
         x.reshape(len(chain), len(draw), *x.shape[1:]),
         {"chain": chain, "draw": draw, "time": picked.time.values.ravel()},
         ("chain", "draw", "time", "context"),
         name="x",
     ).assign_coords(context=np.arange(sensor.context_dim))
-    return found if picked.ndim else found.isel(time=0)
+    return draws if picked.ndim else draws.isel(time=0)
 
 
 def _hidden_part(
     fit: Predictions, rng: np.random.Generator, t: int, linear: Array, sd: Array
 ) -> Array:
     """A draw of (x − Dy)ᵀμ, whose prior SD is `sd`, given the reward."""
-    if fit.problem.reference.family != "normal":
+    if not fit.problem.family.gaussian:
         signal = linear[:, None] + sd[:, None] * _GRID
         return sd * _GRID[_resample(fit, rng, t, signal, -(_GRID**2) / 2)]
     share = (sd / fit.draws["residual_sd"][:, fit.problem.rows.action[t]]) ** 2

@@ -1,7 +1,6 @@
 """Pointwise quantities, computed when they are read. Stored whole they would be draws × rounds."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,14 +14,30 @@ from bayesbandit.offline.problem import Problem
 from bayesbandit.offline.results.predictions import Predictions, problem_of
 from bayesbandit.validate import Array
 
+GROUPS = "log_likelihood", "posterior_predictive"
 PAGE = 256  # Rounds are computed in fixed pages, so a predictive draw is the same however sliced.
+LOO_PAGES = 8  # at a time: 64 MB at 4,000 draws
 
 
 class _Lazy(BackendArray):
-    """A (chain, draw, time) array that xarray reads as it would one in a file."""
+    """A group's (chain, draw, time) array, which xarray reads as it would one in a file."""
 
-    def __init__(self, shape: tuple[int, int, int], page: Callable[[slice], Array]) -> None:
-        self.shape, self.dtype, self.page = shape, np.dtype(float), page
+    def __init__(self, group: str, chains: int, predictions: Predictions, seed: int) -> None:
+        self.group, self.predictions, self.seed, self.dtype = (
+            group,
+            predictions,
+            seed,
+            np.dtype(float),
+        )
+        self.shape = chains, predictions.count // chains, len(predictions.problem.rows)
+
+    def page(self, part: slice) -> Array:
+        """(draw, round), for the rounds of one page."""
+        problem = self.predictions.problem
+        where = problem.rows.chosen[part], problem.rows.action[part], problem.round[part]
+        if self.group == "log_likelihood":
+            return self.predictions.logpdf(*where, problem.r[part])
+        return self.predictions.draw(*where, np.random.default_rng([self.seed, part.start]))
 
     def __deepcopy__(self, memo: Any) -> "_Lazy":
         return self
@@ -46,35 +61,37 @@ def attach_pointwise(
 ) -> xr.DataTree:
     """Give a fit its `log_likelihood` and `posterior_predictive` groups."""
     problem = problem or problem_of(tree)
-    predictions, rows, seed = Predictions.of(problem, tree), problem.rows, int(tree.attrs["seed"])
-
-    def where(part: slice) -> tuple[Array, Array, Array]:
-        return rows.chosen[part], rows.action[part], problem.round[part]
-
-    pages: dict[str, Callable[[slice], Array]] = {
-        "log_likelihood": lambda part: predictions.logpdf(*where(part), problem.r[part]),
-        "posterior_predictive": lambda part: predictions.draw(
-            *where(part), np.random.default_rng([seed, part.start])
-        ),
-    }
+    predictions, seed = Predictions.of(problem, tree), int(tree.attrs["seed"])
     coords = {dim: tree["posterior"].to_dataset()[dim].values for dim in ("chain", "draw")}
-    shape = len(coords["chain"]), len(coords["draw"]), len(rows)
-    for group in groups or pages:
-        array = indexing.LazilyIndexedArray(_Lazy(shape, pages[group]))
-        lazy = xr.Variable(("chain", "draw", "time"), array, encoding={"on_demand": _sizes(tree)})
-        tree[group] = xr.Dataset({"r": lazy}, coords | {"time": rows.time})
+    for group in groups or GROUPS:
+        array = indexing.LazilyIndexedArray(_Lazy(group, len(coords["chain"]), predictions, seed))
+        lazy = xr.Variable(("chain", "draw", "time"), array, encoding={"on_demand": _mark(tree)})
+        tree[group] = xr.Dataset({"r": lazy}, coords | {"time": problem.rows.time})
     return tree
 
 
 def untouched(tree: xr.DataTree, group: str) -> bool:
-    """Whether `attach_pointwise` could make this group again. Arithmetic drops an encoding."""
+    """Whether `attach_pointwise` would make this very group again."""
     if group not in tree or list(tree[group].data_vars) != ["r"] or "constant_data" not in tree:
         return False
-    return tree[group].to_dataset().r.encoding.get("on_demand") == _sizes(tree)
+    data = tree[group].to_dataset()
+    if data.attrs or data.r.attrs or data.r.encoding.get("on_demand") != _mark(tree):
+        return False  # Arithmetic drops an encoding.
+    again = attach_pointwise(tree.copy(), groups=[group])[group].to_dataset()
+    # Values that have been loaded may have been changed in place.
+    loaded = data.r.variable._in_memory
+    return data.equals(again) if loaded else data.drop_vars("r").equals(again.drop_vars("r"))
 
 
-def _sizes(tree: xr.DataTree) -> list[dict[Any, int]]:
-    return [dict(tree[group].sizes) for group in ("posterior", "constant_data")]
+def _mark(tree: xr.DataTree) -> list[Any]:
+    """The sizes and sums of what the groups are computed from."""
+    groups = (
+        tree[name].to_dataset()
+        for name in ("posterior", "auxiliary", "constant_data")
+        if name in tree
+    )
+    numeric = (v.values for group in groups for v in group.values() if v.dtype.kind == "f")
+    return [(values.shape, f"{values.sum():.9g}") for values in numeric]
 
 
 def loo(tree: xr.DataTree, progress: bool = True) -> Any:
@@ -89,7 +106,7 @@ def loo(tree: xr.DataTree, progress: bool = True) -> Any:
     ess = np.concatenate([v.values.ravel() for v in az.ess(posterior, method="mean").values()])
     parts = []
     with runtime.progress_bar(pointwise.sizes["time"], "LOO", " rounds", progress) as bar:
-        for part in chunks(pointwise.sizes["time"], 8 * PAGE):
+        for part in chunks(pointwise.sizes["time"], LOO_PAGES * PAGE):
             some = xr.DataTree.from_dict({"log_likelihood": pointwise.isel(time=part).load()})
             result = az.loo(some, pointwise=True, reff=ess.mean() / count)
             parts.append(dataclasses.replace(result, log_weights=None))

@@ -10,13 +10,15 @@ from scipy.special import log_softmax, logsumexp
 
 from bayesbandit.grouping import chunks
 from bayesbandit.logs.schema import unpack
-from bayesbandit.offline.families import BY_NAME, Family, Values
+from bayesbandit.offline.families.base import Family, Mixture, Values
+from bayesbandit.offline.model import second_name
 from bayesbandit.offline.problem import Problem
-from bayesbandit.offline.sensors import contexts, quadrature
+from bayesbandit.offline.sensors import contexts
 from bayesbandit.records import from_record
 from bayesbandit.validate import Array
 
-WORKSPACE = 4_000_000  # numbers in any one intermediate array
+WORKSPACE = 1_000_000  # numbers in any one intermediate array
+QUADRATURE_NODES, CONTEXT_STATES = 25, 64  # about what integrating x out multiplies those by
 
 
 def problem_of(tree: xr.DataTree) -> Problem:
@@ -41,8 +43,8 @@ class Predictions:
     def of(cls, problem: Problem, tree: xr.DataTree) -> Self:
         """From what `fit` returned."""
         groups = [tree[name] for name in ("posterior", "auxiliary") if name in tree]
-        found = {str(k): v.values for group in groups for k, v in group.data_vars.items()}
-        return cls(problem, {k: v.reshape(-1, *v.shape[2:]) for k, v in found.items()})
+        arrays = {str(k): v.values for group in groups for k, v in group.data_vars.items()}
+        return cls(problem, {k: v.reshape(-1, *v.shape[2:]) for k, v in arrays.items()})
 
     def thinned(self, count: int) -> Self:
         """With about `count` of the draws."""
@@ -50,11 +52,20 @@ class Predictions:
         return type(self)(self.problem, {name: v[::step] for name, v in self.draws.items()})
 
     @property
+    def link(self) -> str | None:
+        """The link under which the expected reward now is yᵀη, if there is one."""
+        problem = self.problem
+        # Through a link, the part of x that y hides flattens the mean.
+        straight = not problem.sensing or (
+            problem.sensing.estimate.gaussian and problem.family.additive
+        )
+        plain = straight and not problem.reference.bends and (problem.low, problem.step) == (0, 1)
+        return problem.family.link if plain else None
+
+    @property
     def linear(self) -> bool:
         """Whether the expected reward now is yᵀη."""
-        problem = self.problem
-        straight = problem.sensing.estimate.gaussian if problem.sensing else True
-        return straight and problem.family.additive and not problem.reference.bends
+        return self.link == "identity"
 
     def mean(self, y: Array, arm: Array, rounds: Array) -> Array:
         """The expected reward, in the reward's own units."""
@@ -89,7 +100,7 @@ class Predictions:
     def given(self, signal: Array, arm: Array) -> Values:
         """The family's parameters, (draw, row, node), around the linear predictor `signal`."""
         draws, family = self.draws, self.problem.family
-        values = Values(signal, **{name: draws[name][:, None, None] for name in family.shapes})
+        values = Values(signal, **{s.name: draws[s.name][:, None, None] for s in family.shapes})
         scale = draws.get("reward_sd", draws.get(family.scale or ""))
         return values if scale is None else values._replace(scale=scale[:, arm, None])
 
@@ -98,8 +109,8 @@ class Predictions:
     ) -> Iterator[tuple[slice, Family, Values, Array]]:
         """p(r | y) as a mixture with log weights, (draw, row, node), a few rows at a time."""
         problem, draws, sensing = self.problem, self.draws, self.problem.sensing
-        nodes = quadrature.MOST_NODES if sensing and "residual_sd" not in draws else 1
-        nodes *= 64 if sensing and not sensing.estimate.gaussian else 1
+        nodes = QUADRATURE_NODES if sensing and not problem.family.gaussian else 1
+        nodes *= CONTEXT_STATES if sensing and not sensing.estimate.gaussian else 1
         for part in chunks(len(y), max(WORKSPACE // (self.count * nodes), 1)):
             seen, played = y[part], arm[part]
             if sensing:
@@ -111,11 +122,11 @@ class Predictions:
                 signal += _by_arm(draws["extra"], terms, played)
             values = self.given(signal[..., None], played)
             if (second := problem.second_design(seen)) is not None:
-                slopes = draws["noise_slope" if problem.reference.noise_by else "amount"]
+                slopes = draws[second_name(problem)[0]]
                 values = values._replace(second=_by_arm(slopes, second, played)[..., None])
             yield part, problem.family, values, np.zeros(1)
 
-    def _over_contexts(self, y: Array, arm: Array) -> tuple[Family, Values, Array]:
+    def _over_contexts(self, y: Array, arm: Array) -> Mixture:
         sensing, draws, log_weight = self.problem.sensing, self.draws, np.zeros((1, 1))
         assert sensing
         if sensing.estimate.gaussian:
@@ -128,13 +139,12 @@ class Predictions:
             var = (
                 0 * signal if covs is None else np.einsum("tkij,dti,dtj->dtk", covs, mu, mu).clip(0)
             )
-        family = self.problem.reference.family
-        family, values, nodes = quadrature.integrate(
-            family, self.given(signal, arm), var, log_softmax
+        family, values, nodes = self.problem.family.over_contexts(
+            self.given(signal, arm), var, log_softmax
         )
         arrays = np.broadcast_arrays(*values, log_weight[..., None] + nodes)
         *flat, log_weight = (array.reshape(*array.shape[:2], -1) for array in arrays)
-        return BY_NAME[family], Values(*flat), log_weight
+        return Mixture(family, Values(*flat), log_weight)
 
     def _baseline(self, y: Array, arm: Array) -> Array:
         at = self.problem.rows.intercept
@@ -148,7 +158,8 @@ def pick(rng: np.random.Generator, log_weight: Array) -> Array:
 
 
 def _by_arm(coefficients: Array, design: Array, arm: Array) -> Array:
+    """(draw, row): each row of `design` times its own arm's coefficients."""
     out = np.empty((len(design), len(coefficients)))
-    for one in np.unique(arm):
-        out[arm == one] = design[arm == one] @ coefficients[:, one].T
+    for each in np.unique(arm):
+        out[arm == each] = design[arm == each] @ coefficients[:, each].T
     return out.T

@@ -1,14 +1,16 @@
 """Whether a set of MCMC draws can be believed. nutpie itself runs no such checks."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
 from scipy.special import ndtri
 
+from bayesbandit import validate
 from bayesbandit.validate import Array
+from bayesbandit.version import __version__
 
 # The limits of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), for four chains.
 MAX_RHAT, MIN_ESS = 1.01, 400.0
@@ -31,29 +33,38 @@ class Health(NamedTuple):
         }
         return [text for text, passed in checks.items() if not passed]
 
+    def attributes(self, sampler: str, seed: int) -> dict[str, Any]:
+        """Those that every fit has."""
+        made = {"sampler": sampler, "seed": validate.storable(seed), "version": __version__}
+        return self._asdict() | {"problems": "; ".join(self.problems)} | made
+
 
 def health(posterior: xr.Dataset, sample_stats: xr.Dataset) -> Health:
     """Check every variable of `posterior`, but for entries that the model holds constant."""
-    shape = posterior.sizes["chain"], posterior.sizes["draw"], -1
-    arrays = (v.transpose("chain", "draw", ...).values.reshape(shape) for v in posterior.values())
-    draws = np.moveaxis(np.concatenate(list(arrays), axis=-1), -1, 0)
-    draws = np.ascontiguousarray(draws[np.ptp(draws, axis=(1, 2)) != 0])
+    shape = posterior.sizes["chain"], posterior.sizes["draw"]
     divergences = int(sample_stats["diverging"].sum()) if "diverging" in sample_stats else 0
-    if not len(draws) or min(shape[:2]) < 2:
+    results = []
+    for variable in posterior.values() if min(shape) > 1 else ():
+        values = variable.transpose("chain", "draw", ...).values
+        for at in np.ndindex(values.shape[2:-1]):
+            draws = np.moveaxis(values[:, :, *at].reshape(*shape, -1), -1, 0)
+            results += [_diagnostics(each) for each in np.array(draws, float) if np.ptp(each) != 0]
+    if not results:
         return Health(np.nan, np.nan, divergences)
-    with np.errstate(divide="ignore", invalid="ignore"):  # Chains that never move fail anyway.
-        rhat, ess = np.transpose([_diagnostics(one) for one in draws])
+    rhat, ess = np.transpose(results)
     return Health(float(rhat.max()), float(ess.min()), divergences)
 
 
 def _diagnostics(draws: Array) -> tuple[float, float]:
-    """ArviZ's rank R-hat and bulk ESS. Its own rank step costs more than a quick fit's sampling."""
+    """ArviZ's rank R-hat and bulk ESS. Its own rank step makes them four times as slow."""
     bulk, tails = _normal_scores(draws), _normal_scores(np.abs(draws - np.median(draws)))
-    rhat = max(array_stats.rhat(z, method="split") for z in (bulk, tails))
-    return rhat, array_stats.ess(bulk, method="mean")
+    with np.errstate(divide="ignore", invalid="ignore"):  # Chains that never move fail anyway.
+        rhat = max(array_stats.rhat(z, method="split") for z in (bulk, tails))
+        return rhat, array_stats.ess(bulk, method="mean")
 
 
 def _normal_scores(draws: Array) -> Array:
+    """Φ⁻¹((rank − 3/8) / (count + 1/4)), with ties given their mean rank: their equation (14)."""
     _, which, copies = np.unique(draws, return_inverse=True, return_counts=True)
     twice_rank = 2 * copies.cumsum() - copies + 1
     return _score_table(draws.size)[twice_rank][which]

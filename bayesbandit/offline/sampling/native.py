@@ -1,11 +1,11 @@
 """Hand nutpie a compiled log density as a C function, so that chains run without the GIL.
 
 This does what `nutpie.compile_pymc_model` does, but for any shapes and in a form that Numba can
-cache. It is the one place that uses the internals of nutpie and PyTensor.
+cache.
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from hashlib import sha256
 from itertools import batched
 from typing import Any
@@ -16,8 +16,10 @@ from numba import types
 from nutpie.compile_pymc import CompiledPyMCModel
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 
+from bayesbandit.compiled import cached
 from bayesbandit.validate import Array
 
+LONGEST_TUPLE = 20  # Numba cannot compile a call or a tuple that spells out more than 30 items.
 _DOUBLES = types.CPointer(types.float64)
 
 # `memory` is a run of 8-byte words: its length, each array's start, end and shape, and then the
@@ -76,9 +78,8 @@ def _density(compiled: Any, kinds: tuple[tuple[str, int], ...]) -> Any:
         words = {"i": "ints", "f": "floats"}[kind]
         arguments.append(f"{words}[ints[{at}]:ints[{at + 1}]].reshape(({shape}))")
         at += 2 + ndim
-    # Numba cannot compile a call or a tuple that spells out more than 30 items.
     source = _DENSITY.format(
-        arguments=" + ".join(f"({', '.join(g)},)" for g in batched(arguments, 20))
+        arguments=" + ".join(f"({', '.join(g)},)" for g in batched(arguments, LONGEST_TUPLE))
     )
     key = CACHED_SRC_FUNCTIONS.get(compiled.py_func)
     key = key and sha256((key + source).encode()).hexdigest()
@@ -98,4 +99,4 @@ def _copy(size: int, expanded: int, point: Any, out: Any, memory: Any) -> int:
 @cache
 def _copier() -> Any:
     signature = types.int64(types.int64, types.int64, _DOUBLES, _DOUBLES, types.voidptr)
-    return numba.cfunc(signature, cache=True)(_copy)
+    return cached(partial(numba.cfunc, signature), _copy)

@@ -17,19 +17,17 @@ import nutpie
 import pyarrow as pa
 import pytensor
 import pytensor.tensor as pt
-import xarray as xr
 from pymc.logprob.utils import local_remove_check_parameter  # noqa: F401  Registers the rewrite.
 from pytensor.graph import rewrite_graph
 
 from bayesbandit import runtime
-from bayesbandit.offline.distributions import Distribution, Tensor
+from bayesbandit.offline.priors import Distribution, Tensor, double_precision
 from bayesbandit.offline.sampling import native
+from bayesbandit.offline.sampling.draws import NUTPIE_NAMES, STATISTICS, Effort, Sampling
 from bayesbandit.validate import Array
 
-_STATS = (
-    "diverging", "energy", "energy_error", "logp", "depth", "maxdepth_reached", "n_steps",
-    "step_size", "mean_tree_accept",
-)  # fmt: skip
+MAX_DEPTH = 8  # In these coordinates 5 is plenty, so more would only prolong a bad fit.
+THREADED_DATA = 50_000  # numbers, past which a gradient takes much longer than passing the GIL
 _COMPILING = threading.Lock()  # PyTensor's graph rewriting is not thread-safe.
 
 
@@ -78,7 +76,7 @@ class Target:
         kinds = tuple((name, value.dtype.name, value.ndim) for name, value in data.items())
         ranks = tuple((name, centre.ndim) for name, (centre, _) in self.guess.items())
         arguments = [*data.values(), *(array for pair in self.guess.values() for array in pair)]
-        with _COMPILING:
+        with _COMPILING, double_precision():
             compiled, names = _compile(self.declare, self.form, kinds, ranks)
         return compiled, arguments, names
 
@@ -124,26 +122,28 @@ def compilations() -> int:
 
 
 def sample(
-    target: Target, seed: int, draws: int, chains: int, tune: int, accept: float, progress: bool
-) -> tuple[dict[str, Array], xr.Dataset]:
-    """The kept values, each (chain, draw, ...), and the sampler's statistics."""
-    compiled, arguments, names = target.compile()
-    size = target.size
-    shapes = [np.shape(value) for value in compiled(np.zeros(size), *arguments)[2:]]
-    model = native.model(
-        compiled, arguments, size, lambda seed: np.random.default_rng(seed).normal(size=size)
-    )
-    with runtime.progress_bar(chains * (tune + draws), "sampling", " draws", progress) as bar:
+    target: Target, seed: int, sampling: Sampling, effort: Effort
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The kept values and the sampler's statistics, each (chain, draw, ...)."""
+    size, chains, steps = target.size, sampling.chains, effort.draws * effort.thinning
+    with runtime.compiling(sampling.progress):
+        compiled, arguments, names = target.compile()
+        shapes = [np.shape(value) for value in compiled(np.zeros(size), *arguments)[2:]]
+        model = native.model(
+            compiled, arguments, size, lambda seed: np.random.default_rng(seed).normal(size=size)
+        )
+    total = chains * (effort.warm_up + steps)
+    with runtime.progress_bar(total, "sampling", " draws", sampling.progress) as bar:
         # `nutpie.sample` would answer Ctrl-C with a partial trace; waiting here lets it through.
         running = nutpie.sample(
             model,
-            draws=draws,
-            tune=tune,
+            draws=steps,
+            tune=effort.warm_up,
             chains=chains,
             cores=min(chains, runtime.cores()),
             seed=seed,
-            target_accept=accept,
-            maxdepth=8,  # In these coordinates 5 is plenty, so more would only prolong a bad fit.
+            target_accept=effort.target_accept,
+            maxdepth=MAX_DEPTH,
             save_warmup=False,
             progress_bar=False,
             progress_callback=lambda all: bar.update(sum(c.finished_draws for c in all) - bar.n),
@@ -160,21 +160,27 @@ def sample(
             raise
     # nutpie's own conversion takes a fifth of a quick fit's time, mostly on what is not kept.
     values, stats = (
-        pa.Table.from_batches(pa.record_batch(chain)[tune:] for chain in batches)
+        pa.Table.from_batches(pa.record_batch(chain)[effort.warm_up :] for chain in batches)
         for batches in trace.get_arrow_trace()
     )
-    points = (
-        values["point"].combine_chunks().flatten().to_numpy(writable=True, zero_copy_only=False)
-    )
-    kept = {name: np.empty((chains, draws, *s)) for name, s in zip(names, shapes, strict=True)}
+    points = values["point"].combine_chunks().flatten().to_numpy().reshape(chains, steps, size)
+    kept = {
+        name: np.empty((chains, effort.draws, *s)) for name, s in zip(names, shapes, strict=True)
+    }
 
     def fill(chain: int) -> None:
-        for draw, point in enumerate(points.reshape(chains, draws, size)[chain]):
+        for draw, point in enumerate(points[chain, :: effort.thinning].copy()):
             for out, value in zip(kept.values(), compiled(point, *arguments)[2:], strict=True):
                 out[chain, draw] = value
 
-    # Threads gain only where a gradient takes much longer than passing the GIL does.
-    with ThreadPoolExecutor(runtime.cores() if model.user_data.size > 50_000 else 1) as pool:
+    with ThreadPoolExecutor(runtime.cores() if model.user_data.size > THREADED_DATA else 1) as pool:
         list(pool.map(fill, range(chains)))
-    stats = {n: (("chain", "draw"), stats[n].to_numpy().reshape(chains, draws)) for n in _STATS}
-    return kept, xr.Dataset(stats, {"chain": range(chains), "draw": range(draws)})
+    statistics = {
+        name: stats[NUTPIE_NAMES.get(name, name)].to_numpy().reshape(chains, effort.draws, -1)
+        for name in STATISTICS
+    }
+    return kept, {
+        # Thinning must not hide a divergence.
+        name: each.any(-1) if each.dtype == bool else each[..., 0].copy()
+        for name, each in statistics.items()
+    }

@@ -12,7 +12,8 @@ from pytensor.gradient import grad_not_implemented, grad_undefined
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
-from bayesbandit.offline.distributions import Tensor
+from bayesbandit.caches import source_digest
+from bayesbandit.offline.priors import Tensor
 from bayesbandit.validate import Array
 
 
@@ -75,7 +76,7 @@ def _compile(op: _RowDot, node: Apply, **options: Any) -> tuple[Any, int]:
     def contiguous(design: Array, block: Array, coefficients: Array, *rest: Array) -> Array:
         return loops(np.ascontiguousarray(design), block, np.ascontiguousarray(coefficients), *rest)
 
-    return contiguous, 2  # Raise this number with any change to the loops: it keys their cache.
+    return contiguous, int(source_digest(__name__), 16)  # The number keys PyTensor's cache.
 
 
 def block_matvec(matrices: Tensor, vectors: Tensor, which: Tensor | None = None) -> Tensor:

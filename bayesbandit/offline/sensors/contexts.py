@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special, stats
 
+from bayesbandit.errors import InputError
 from bayesbandit.grouping import chunks
 from bayesbandit.validate import Array
 from bayesbandit.world.laws import Law
@@ -60,7 +61,7 @@ def points(sensor: Sensor, y: Array) -> Mixture:
     def weigh(u: Array, log_ratio: Array | float) -> Array:
         total = log_ratio + logpdf(sensor.noise_law, seen[:, None] - u @ mixing.T).sum(-1)
         if np.isneginf(total.max(1)).any():
-            raise ValueError("the log has observations that this sensor cannot produce")
+            raise InputError("the log has observations that this sensor cannot produce")
         return special.log_softmax(total, axis=1).clip(-700)
 
     if law.name == "sign":

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesbandit import validate
+from bayesbandit.errors import InputError
 from bayesbandit.logs.schema import Rows
 from bayesbandit.offline.reference import AnySensor
 from bayesbandit.offline.sensors import contexts
@@ -68,9 +69,9 @@ def sensing(sensor: AnySensor, rows: Rows) -> Sensing:
     if isinstance(sensor, Sensor):
         sensed = sensed_features(sensor.obs_dim, size, rows.intercept)
         if reason := contexts.obstacle(sensor):
-            raise ValueError(f"{reason}; leave the sensor out to model the reward given y")
+            raise InputError(f"{reason}; leave the sensor out to model the reward given y")
         if not sensor.gaussian and len(rows) > MAX_MIXTURE_ROWS:
-            raise ValueError(
+            raise InputError(
                 f"{len(rows):,} rounds are more than the limit of {MAX_MIXTURE_ROWS:,} for a "
                 "sensor that is not normal; leave the sensor out to model the reward given y"
             )
@@ -84,7 +85,7 @@ def sensing(sensor: AnySensor, rows: Rows) -> Sensing:
     cov = seen.T @ seen / len(seen)
     sd = np.sqrt(np.diag(cov))
     if not len(sd) or not sd.all() or np.linalg.eigvalsh(cov / np.outer(sd, sd))[0] < 1e-10:
-        raise ValueError(
+        raise InputError(
             "a sensor cannot be learned from features that are constant or collinear, "
             "or from fewer observations than features"
         )
@@ -92,7 +93,7 @@ def sensing(sensor: AnySensor, rows: Rows) -> Sensing:
         labels = rows.features[sensed]
         errors = np.array(sensor.by_feature(labels.tolist()))
         if (errors >= sd).any():
-            raise ValueError(
+            raise InputError(
                 f"the measurement error of {validate.listing(labels[errors >= sd])} is "
                 "at least as large as the feature's whole SD in the log"
             )

@@ -1,8 +1,7 @@
 """What an agent returns for one round."""
 
-import numpy as np
-
 from bayesbandit.online.policies import probabilities
+from bayesbandit.online.policies.scoring import DOF, MEAN, SCALE
 from bayesbandit.validate import Array, Label
 
 
@@ -21,18 +20,12 @@ class Decision:
         It is computed when read, and later rewards do not change it.
         """
         floor, active = self._setting
-        return chances(self._law[None], floor)[0, active]
+        return law_probabilities(self._law[None], floor)[0, active]
 
     def __repr__(self) -> str:
         return f"Decision(id={self.id}, arm={self.arm!r})"
 
 
-def chances(laws: Array, floor: float) -> Array:
+def law_probabilities(laws: Array, floor: float) -> Array:
     """(row, arm): choice probabilities, from what `score_law` wrote for each row."""
-    mean, dof, loadings = laws[..., 0].copy(), laws[..., 1].copy(), laws[..., 2:]
-    if loadings.shape[-1] == 1:
-        found = probabilities.independent(mean, loadings[..., 0].copy(), dof)
-    else:
-        found = probabilities.correlated(mean, loadings, dof[:, 0])
-    available = mean > -np.inf
-    return floor * available + (1 - floor * available.sum(1, keepdims=True)).clip(0) * found
+    return probabilities.of_scores(laws[..., MEAN], laws[..., DOF], laws[..., SCALE:], floor)

@@ -1,6 +1,5 @@
 """Move between an agent's journal and the log schema, and rebuild its past probabilities."""
 
-import json
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -9,25 +8,25 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesbandit.errors import InputError
 from bayesbandit.logs.schema import Rows, pack, unpack, with_pending
-from bayesbandit.online.agent.decision import chances
-from bayesbandit.online.agent.journal import (
-    DECISIONS,
-    REWARDS,
-    Fading,
-    Journal,
-    new_journal,
-    replay,
-)
-from bayesbandit.online.beliefs.normal.learner import Learner
-from bayesbandit.online.policies.policies import Policy, Thompson
+from bayesbandit.online.agent.decision import law_probabilities
+from bayesbandit.online.agent.journal import DECISIONS, REWARDS, Journal, new_journal, replay
+from bayesbandit.online.beliefs.belief import Learner
+from bayesbandit.online.beliefs.forgetting import Fading
 from bayesbandit.online.policies.scoring import Rule
-from bayesbandit.records import from_record
 from bayesbandit.validate import Array, Label
-from bayesbandit.world.rounds import INTERCEPT
+
+SPARE_ROWS = 64  # in a new journal, which doubles whenever it is full
+PIECE = 2**15  # numbers in the laws that one thread integrates at a time
+LEAST_PROPENSITY = 1e-10  # What was played was possible, even below the error of the integration.
+# A replay reproduces a stored propensity if it is this near, which allows for another processor.
+RELATIVE_ERROR, ABSOLUTE_ERROR = 1e-3, 1e-6
 
 
-def to_log(journal: Journal, arms: list[Label], features: list[str], common: bool) -> xr.Dataset:
+def to_log(
+    journal: Journal, arms: list[Label], features: list[str], common: bool, units: list[Any]
+) -> xr.Dataset:
     """A copy of the journal. `rewards_known` and `reward_rank` record what was known when."""
     count, rewards = journal.tally[DECISIONS], journal.tally[REWARDS]
     rank = np.zeros(count, np.int64)
@@ -41,6 +40,8 @@ def to_log(journal: Journal, arms: list[Label], features: list[str], common: boo
         extras["rescaled"] = ("time",), journal.rescaled[:count].copy()
     if not journal.available[:count].all():
         extras["available"] = ("time", "arm"), journal.available[:count].copy()
+    if units:  # If any is text, all are. A round with none has the empty text.
+        extras["unit"] = ("time",), np.array(units + [""] * (count - len(units)))
     y = (journal.y[:count, 0] if common else journal.y[:count]).copy()
     outcome = journal.action[:count], journal.reward[:count].copy()
     return pack(y, *outcome, arms, features, np.arange(count) + 1, **extras)
@@ -51,7 +52,9 @@ def from_log(log: xr.Dataset) -> tuple[Journal, Rows]:
     log, waiting = with_pending(log)
     rows = unpack(log, allow_empty=True)
     count, arms = len(rows), len(rows.arms)
-    journal = new_journal(count + 64, arms if "arm" in log.y.dims else 1, arms, len(rows.features))
+    journal = new_journal(
+        count + SPARE_ROWS, arms if "arm" in log.y.dims else 1, arms, len(rows.features)
+    )
     journal.y[:count], journal.action[:count] = rows.y, rows.action
     journal.available[:count] = True if rows.available is None else rows.available
     journal.reward[:count] = np.where(waiting, np.nan, rows.reward)
@@ -65,7 +68,7 @@ def from_log(log: xr.Dataset) -> tuple[Journal, Rows]:
         rewarded = rewarded[np.argsort(rank)]
         known = np.searchsorted(np.sort(rank), log["rewards_known"].values, side="right")
         if (known > journal.known[:count]).any() or (np.diff(known) < 0).any():
-            raise ValueError("the log's rounds are not in the order in which they were played")
+            raise InputError("the log's rounds are not in the order in which they were played")
         journal.known[:count] = known
     journal.arrivals[: len(rewarded)] = rewarded
     journal.tally[:] = count, len(rewarded)
@@ -87,38 +90,22 @@ def tally(journal: Journal, arms: list[Label]) -> pd.DataFrame:
     )
 
 
-def logged_policy(log: xr.Dataset) -> Policy:
-    """The policy that made the log, if it says, and otherwise the default."""
-    if "policy" in log.attrs:
-        return from_record(json.loads(log.attrs["policy"]))
-    if "policies" in log.attrs and "policy" in log.coords:
-        return from_record(json.loads(log.attrs["policies"])[str(log["policy"].item())])
-    return Thompson()
+def contradicted(replayed: Array, stored: Array) -> Array:
+    """Where the played arms' `replayed` probabilities are not the `stored` ones, or none is."""
+    return ~np.isclose(replayed, stored, RELATIVE_ERROR, ABSOLUTE_ERROR)
 
 
-def logged_inputs(log: xr.Dataset, rows: Rows) -> tuple[list[Any], bool]:
-    """What `choose` should take to make the log's features, and whether it adds an intercept."""
-    features = rows.features.tolist()
-    if "inputs" in log.attrs:
-        inputs = from_record(json.loads(log.attrs["inputs"]))
-        made = [name for one in inputs for name in one.features]
-        if features in (made, [INTERCEPT, *made]):
-            return inputs, features != made
-    intercept = rows.intercept == 0 and bool(rows.chosen[0, 0] == 1)
-    return features[intercept:], intercept
-
-
-def past_chances(
+def past_probabilities(
     learner: Learner, rule: Rule, journal: Journal, fading: Fading, first: int, law: tuple[int, int]
 ) -> Iterator[tuple[slice, Callable[[], Array]]]:
     """Replay the journal on a fresh learner, from row `first` on.
 
     Each block of rows comes with a call that integrates every arm's probability, on any thread.
     """
-    count, size = int(journal.tally[DECISIONS]), max(2**15 // (law[0] * law[1]), 1)
+    count, size = int(journal.tally[DECISIONS]), max(PIECE // (law[0] * law[1]), 1)
     state = learner, rule, journal._replace(tally=np.zeros(2, np.int64)), fading
     replay(*state, first, journal.known[first], np.empty((0, 0, 0)))
     for start in range(first, count, size):
         stop = min(start + size, count)
         replay(*state, stop, journal.known[stop - 1], laws := np.empty((stop - start, *law)))
-        yield slice(start, stop), partial(chances, laws, rule.floor)
+        yield slice(start, stop), partial(law_probabilities, laws, rule.floor)

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.typed import List
 
-from bayesbandit.compiled import kernel, step
-from bayesbandit.online.beliefs.normal.learner import Learner, learn, refresh, upkeep
-from bayesbandit.online.beliefs.statistics import flush
+from bayesbandit.compiled import inner, kernel, step
+from bayesbandit.grouping import entry
+from bayesbandit.online.beliefs.belief import Learner, learn, refresh, upkeep
+from bayesbandit.online.beliefs.forgetting import Fading, weight
 from bayesbandit.online.policies.scoring import Rule, choose, score_law
 from bayesbandit.validate import MAX_MAGNITUDE, Array
 
 DECISIONS, REWARDS = 0, 1
 NOT_FINITE, UNKNOWN, REPEATED = -1, -2, -3
-FADES = 16  # Forgetting is applied in this many steps for each half-life.
 
 
 class Journal(NamedTuple):
@@ -31,21 +31,6 @@ class Journal(NamedTuple):
     arrivals: Array  # the rows whose rewards have arrived, in that order
     rescaled: Array  # whether the prior was scaled afresh after this row's reward
     tally: Array  # the numbers of decisions and of rewards
-
-
-class Fading(NamedTuple):
-    """After every `period` decisions, all evidence is multiplied by `rate`."""
-
-    period: int
-    rate: float
-
-    @classmethod
-    def of(cls, half_life: float | None) -> "Fading":
-        """For evidence that halves in `half_life` decisions, or never."""
-        if half_life is None:
-            return cls(2**62, 1.0)
-        period = int(np.clip(half_life // FADES, 1, 2**62))
-        return cls(period, 0.5 ** (period / half_life))
 
 
 def new_journal(
@@ -80,10 +65,10 @@ def box(
 
 @kernel
 def decide(state: Any, y: Array, available: Array, law: Array) -> int:
-    """Choose for the flat observation `y`, which lacks the intercept, and fill `law`."""
+    """Choose for the flat observation `y`, which lacks an added intercept, and fill `law`."""
     learner, rule, journal, fading, rng = state[0]
     t = journal.tally[DECISIONS]
-    if not stage(journal, learner.start.intercept + 1, y, available):
+    if not stage(journal, y, available):
         return NOT_FINITE
     score_law(learner, rule, journal.y[t], available, law)
     journal.action[t] = arm = choose(learner, rule, journal.y[t], available, rng)
@@ -93,10 +78,10 @@ def decide(state: Any, y: Array, available: Array, law: Array) -> int:
 
 
 @step
-def stage(journal: Journal, first: int, y: Array, available: Array) -> bool:
+def stage(journal: Journal, y: Array, available: Array) -> bool:
     """Write an observation to the next row, which does not count until a decision is made."""
     t, (_, views, size) = journal.tally[DECISIONS], journal.y.shape
-    finite = True
+    first, finite = size - len(y) // views, True
     for value in y:
         finite &= abs(value) < MAX_MAGNITUDE
     for view in range(views):
@@ -154,37 +139,20 @@ def laws_now(learner: Learner, rule: Rule, y: Array, available: Array, laws: Arr
         score_law(learner, rule, y[t], available[t], laws[t])
 
 
-@kernel
-def weight(fading: Fading, decisions: int, row: Any) -> Any:
-    """What a row's evidence counts for once `decisions` have been made, however late it came."""
-    age = decisions // fading.period - (row + 1) // fading.period
-    return np.maximum(fading.rate ** (1.0 * age), 1e-100)
-
-
-@kernel
+@inner
 def _absorb(learner: Learner, journal: Journal, fading: Fading) -> None:
     row = journal.arrivals[journal.tally[REWARDS]]
-    arm, counts = journal.action[row], weight(fading, journal.tally[DECISIONS], row)
+    arm, counts = journal.action[row], weight(fading, journal.tally[DECISIONS], row + 1)
     journal.tally[REWARDS] += 1
-    y = journal.y[row, min(arm, journal.y.shape[1] - 1)]
+    y = journal.y[row, entry(arm, journal.y.shape[1])]
     if learn(learner, arm, y, journal.reward[row], counts):
         upkeep(learner)
     if journal.rescaled[row]:
-        refresh(learner)
+        refresh(learner, 1.0)
 
 
-@kernel
+@inner
 def _advance(learner: Learner, journal: Journal, fading: Fading) -> None:
     journal.tally[DECISIONS] += 1
-    if journal.tally[DECISIONS] % fading.period:
-        return
-    # Only the evidence fades. The belief is then rebuilt on the whole prior.
-    evidence = learner.evidence
-    for block in range(len(evidence.pulls)):
-        flush(evidence, block)
-        rate = fading.rate if evidence.pulls[block] > 1e-30 else 0.0
-        evidence.pulls[block] *= rate
-        for row in evidence.data[block]:
-            for j in range(len(row)):
-                row[j] *= np.sqrt(rate)
-    refresh(learner)
+    if journal.tally[DECISIONS] % fading.period == 0:
+        refresh(learner, fading.rate)

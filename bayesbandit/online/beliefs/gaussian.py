@@ -1,4 +1,4 @@
-"""The normal-inverse-gamma belief, and its one update rule.
+"""The Gaussian state that every learner keeps, and its one update rule.
 
 There is one *block* for each arm, or a single block if the arms share a parameter. In a block,
 
@@ -8,15 +8,19 @@ FᵀF is the paper's B⁻¹, and an infinite `dof` is its fixed v. Keeping the s
 precision of a QR solve, and allows the singular prior that a sensor can induce.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
-from bayesbandit.compiled import aligned_zeros, dot, kernel, step
+from bayesbandit.compiled import aligned_zeros, dot, inner, step
 from bayesbandit.validate import Array
 
+ROWS = 4  # of F, which the kernels take together: they share the loads of y and a loop's set-up
+LANES = 8  # numbers in a vector register. A loop of whole registers needs no scalar remainder.
 
-class Belief(NamedTuple):
+
+class Gaussian(NamedTuple):
     """The state that a policy acts on."""
 
     mean: Array  # (block, feature)
@@ -28,10 +32,10 @@ class Belief(NamedTuple):
     reach: int  # the intercept's position, which every row of F may touch
 
 
-def new_belief(blocks: int, features: int, intercept: int) -> Belief:
-    """Room for a belief, which `condition` fills."""
-    rows, width = -(-features // 4) * 4, -(-features // 8) * 8
-    return Belief(
+def new_gaussian(blocks: int, features: int, intercept: int) -> Gaussian:
+    """Room for a state, which `condition` fills."""
+    rows, width = -(-features // ROWS) * ROWS, -(-features // LANES) * LANES
+    return Gaussian(
         np.zeros((blocks, features)),
         aligned_zeros(blocks, rows, width),
         np.zeros(blocks),
@@ -42,21 +46,32 @@ def new_belief(blocks: int, features: int, intercept: int) -> Belief:
     )
 
 
-def roots(belief: Belief) -> Array:
+@register_jitable
+def t_variance(dof: Any) -> Any:
+    """The variance of a standard Student-t: ν / (ν − 2), which is 1 for infinite ν."""
+    return 1 / (1 - 2 / dof)
+
+
+def roots(gaussian: Gaussian) -> Array:
     """(block, feature, feature): F without its padding."""
-    size = belief.mean.shape[1]
-    return belief.factor[:, :size, :size]
+    size = gaussian.mean.shape[1]
+    return gaussian.factor[:, :size, :size]
+
+
+@step
+def _width(j: int, reach: int) -> int:
+    """How far rows j to j + 3 of F reach, in whole registers."""
+    return (max(j, reach) | (LANES - 1)) + 1
 
 
 @step
 def project(factor: Array, reach: int, y: Array, size: int, out: Array) -> float:
     """Write F y to `out`, and return its squared length, yᵀB⁻¹y."""
     total = 0.0
-    # Four rows at a time share the loads of y and the cost of starting a loop.
-    for j in range(0, len(factor), 4):
-        rows = factor[j : j + 4]
+    for j in range(0, len(factor), ROWS):
+        rows = factor[j : j + ROWS]
         a = b = c = d = 0.0
-        for i in range(min((max(j, reach) | 7) + 1, size)):
+        for i in range(min(_width(j, reach), size)):
             a += rows[0, i] * y[i]
             b += rows[1, i] * y[i]
             c += rows[2, i] * y[i]
@@ -67,37 +82,40 @@ def project(factor: Array, reach: int, y: Array, size: int, out: Array) -> float
 
 
 @step
-def _rotation(spread: float, along: float) -> tuple[float, float, float]:
-    """One step of Carlson's filter: the new spread, and how a row of F mixes with the gain."""
-    wider = spread + along * along
-    inverse = 1 / np.sqrt(spread * wider)
-    return wider, spread * inverse, along * inverse
+def _rotation(innovation: float, loading: float) -> tuple[float, float, float]:
+    """One step of Carlson's filter. With f the row's loading, α′ = α + f², and the row of F
+    becomes √(α / α′) row − f / √(α α′) gain. Returns α′ and those two weights."""
+    after = innovation + loading * loading
+    inverse = 1 / np.sqrt(innovation * after)
+    return after, innovation * inverse, loading * inverse
 
 
 @step
-def update(belief: Belief, block: int, y: Array, reward: float, weight: float) -> float:
-    """Equations (7) and (8), by Carlson's square-root filter. The row counts `weight` times.
+def update(gaussian: Gaussian, block: int, y: Array, reward: float, weight: float) -> float:
+    """The paper's equations (7) and (8), for a row that counts w = `weight` times:
 
-    Returns the row's share of the sum of squares. The caller adds it to `var`.
+        α = 1 / w + yᵀB⁻¹y      mean += B⁻¹y (r − yᵀmean) / α      B += w y yᵀ
+
+    F is updated directly (Carlson 1973, AIAA Journal 11:1259). Returns (r − yᵀmean)² / α, the
+    row's share of the sum of squares.
     """
-    factor, mean = belief.factor[block], belief.mean[block]
-    along, gain = belief.work[0], belief.work[1]
+    factor, mean = gaussian.factor[block], gaussian.mean[block]
+    loadings, gain = gaussian.work[0], gaussian.work[1]
     size = len(mean)
-    project(factor, belief.reach, y, size, along)
+    project(factor, gaussian.reach, y, size, loadings)
     for i in range(len(gain)):
         gain[i] = 0.0
-    spread = 1 / weight
-    for j in range(0, len(factor), 4):
-        rows = factor[j : j + 4]
-        a, b, c, d = along[j], along[j + 1], along[j + 2], along[j + 3]
+    innovation = 1 / weight
+    for j in range(0, len(factor), ROWS):
+        rows = factor[j : j + ROWS]
+        a, b, c, d = loadings[j], loadings[j + 1], loadings[j + 2], loadings[j + 3]
         if a == 0 and b == 0 and c == 0 and d == 0:  # as for the leading zeros of a QR row
             continue
-        spread, keep_a, take_a = _rotation(spread, a)
-        spread, keep_b, take_b = _rotation(spread, b)
-        spread, keep_c, take_c = _rotation(spread, c)
-        spread, keep_d, take_d = _rotation(spread, d)
-        # Running on to a multiple of 8 only meets zeros, and spares a scalar remainder loop.
-        for i in range((max(j, belief.reach) | 7) + 1):
+        innovation, keep_a, take_a = _rotation(innovation, a)
+        innovation, keep_b, take_b = _rotation(innovation, b)
+        innovation, keep_c, take_c = _rotation(innovation, c)
+        innovation, keep_d, take_d = _rotation(innovation, d)
+        for i in range(_width(j, gaussian.reach)):
             g = gain[i]
             rows[0, i], g = keep_a * rows[0, i] - take_a * g, g + a * rows[0, i]
             rows[1, i], g = keep_b * rows[1, i] - take_b * g, g + b * rows[1, i]
@@ -106,21 +124,21 @@ def update(belief: Belief, block: int, y: Array, reward: float, weight: float) -
             gain[i] = g
     error = reward - dot(mean, y, size)
     for i in range(size):
-        mean[i] += gain[i] * (error / spread)
-    return error * error / spread
+        mean[i] += gain[i] * (error / innovation)
+    return error * error / innovation
 
 
 @step
-def observe(belief: Belief, block: int, y: Array, reward: float, weight: float) -> None:
-    """Learn from one row: the coefficients, then the noise variance."""
-    square = update(belief, block, y, reward, weight)
-    belief.dof[block] += weight
-    belief.var[block] += (square - weight * belief.var[block]) / belief.dof[block]
+def observe(gaussian: Gaussian, block: int, y: Array, reward: float, weight: float) -> None:
+    """Learn from one row: the coefficients, then var = (dof · var + square) / (dof + w)."""
+    square = update(gaussian, block, y, reward, weight)
+    gaussian.dof[block] += weight
+    gaussian.var[block] += (square - weight * gaussian.var[block]) / gaussian.dof[block]
 
 
-@kernel
+@inner
 def condition(
-    belief: Belief, block: int, mean: Array, factor: Array, scale: float, data: Array
+    gaussian: Gaussian, block: int, mean: Array, factor: Array, scale: float, data: Array
 ) -> float:
     """Restart a block from the prior (`mean`, `scale` × `factor`), and learn from `data`.
 
@@ -129,27 +147,31 @@ def condition(
     """
     size = len(mean)
     for j in range(size):
-        belief.mean[block, j] = mean[j]
+        gaussian.mean[block, j] = mean[j]
         for i in range(size):
-            belief.factor[block, j, i] = scale * factor[j, i]
+            gaussian.factor[block, j, i] = scale * factor[j, i]
     squares = data[size, size] ** 2
     for j in range(size):
         if data[j, j] != 0:
-            squares += update(belief, block, data[j], data[j, size], 1.0)
+            squares += update(gaussian, block, data[j], data[j, size], 1.0)
     return squares
 
 
-@kernel
-def tighten(belief: Belief) -> None:
-    """Renew `bound`, by Gershgorin's theorem on the correlations. Updates never invalidate it."""
-    blocks, size = belief.mean.shape
-    inverse_sd = belief.work[0]
+@inner
+def tighten(gaussian: Gaussian) -> None:
+    """Renew `bound`. Updates only shrink B⁻¹, so they never invalidate it.
+
+    With s the SDs and R the correlations of B⁻¹, Gershgorin's theorem gives
+    yᵀB⁻¹y ≤ Σⱼ sⱼ² yⱼ² Σᵢ |Rⱼᵢ|.
+    """
+    blocks, size = gaussian.mean.shape
+    inverse_sd = gaussian.work[0]
     for block in range(blocks):
-        cov = np.dot(belief.factor[block].T, belief.factor[block])
+        cov = np.dot(gaussian.factor[block].T, gaussian.factor[block])
         for j in range(size):
             inverse_sd[j] = 1 / np.sqrt(cov[j, j]) if cov[j, j] > 0 else 0.0
         for j in range(size):
             total = 0.0
             for i in range(size):
                 total += abs(cov[j, i]) * inverse_sd[i]
-            belief.bound[block, j] = total * np.sqrt(cov[j, j]) * (1 + 1e-9)
+            gaussian.bound[block, j] = total * np.sqrt(cov[j, j]) * (1 + 1e-9)

@@ -1,21 +1,42 @@
 """The priors of the closed form."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 
 from bayesbandit import validate
-from bayesbandit.online.beliefs.normal.scaling import FEATURES, FIXED, SENSOR, Start
-from bayesbandit.records import recordable, settle
+from bayesbandit.errors import InputError
+from bayesbandit.records import Setting, recordable, settle
 from bayesbandit.validate import Array
 from bayesbandit.world.sensor import Sensor, lower_root
+
+FIXED, FEATURES, SENSOR = 0, 1, 2  # what a prior's shape comes from
+
+
+class PriorArrays(NamedTuple):
+    """A prior as the kernels take it, in the units of the data. In block b,
+
+    η | σ² ~ N(mean[b], (σ · stretch[b] / noise_sd[b])² factorᵀ factor)
+    σ² ~ scaled inverse χ²(noise_dof[0], noise_var[b])
+    """
+
+    mean: Array  # (block, feature)
+    factor: Array  # (feature, feature), shaped like a `Gaussian`'s
+    stretch: Array  # (block,)
+    noise_sd: Array  # (block,): the SD at which the prior of η has its nominal width
+    noise_var: Array  # (block,)
+    noise_dof: Array  # (1,)
+    pattern: Array  # (feature, feature): a sensor's factor, for rewards of SD 1
+    mode: int
+    learns: bool  # whether the slopes' prior is learned, and not only scaled
+    intercept: int  # its position, or -1
 
 
 @recordable
 @dataclass(frozen=True, eq=False)
-class Prior:
+class Prior(Setting):
     """The default prior: it learns each arm's noise variance, and takes its scales from the data.
 
     Rescaling a feature or the reward changes no conclusion. Nor does shifting one, where there
@@ -30,6 +51,11 @@ class Prior:
     learn
         Whether to learn the slopes' prior: the sensor's structure from the observations, and the
         slopes' size and likeness from all arms. By default, only in `Thompson(explore="auto")`.
+
+    Examples
+    --------
+    >>> Prior.fixed(mean=0, precision=4, noise_sd=0.5) == Prior.paper(v=0.5)
+    True
     """
 
     sensor: Sensor | None = None
@@ -40,8 +66,8 @@ class Prior:
     def __post_init__(self) -> None:
         if not isinstance(self.sensor, Sensor | None):
             raise TypeError(f"sensor must be a Sensor, not {type(self.sensor).__name__}")
-        if self.learn not in (None, True, False):
-            raise TypeError(f"learn must be True or False, not {self.learn!r}")
+        for name in ("shared", "learn"):
+            settle(self, **{name: validate.optional_flag(name, getattr(self, name))})
 
     @staticmethod
     def fixed(
@@ -84,20 +110,20 @@ class Prior:
         """How many parameter vectors there are, given what the world or log says of `shared`."""
         return 1 if (shared if self.shared is None else self.shared) else arms
 
-    def start(self, blocks: int, features: int, intercept: int) -> Start:
+    def arrays(self, blocks: int, features: int, intercept: int) -> PriorArrays:
         """The arrays that the kernels use. `intercept` is its position, or -1."""
-        start = _blank(blocks, features, FEATURES if self.sensor is None else SENSOR, intercept)
+        arrays = _blank(blocks, features, FEATURES if self.sensor is None else SENSOR, intercept)
         if self.sensor is not None:
             sensed = sensed_features(self.sensor.obs_dim, features, intercept)
             # All of the reward's variance, spread evenly over the context's dimensions.
             loadings = self.sensor.unit_predictor / np.sqrt(self.sensor.context_dim)
             # Reversing the features turns L Lᵀ into the FᵀF that a belief keeps.
-            start.pattern[np.ix_(sensed, sensed)] = lower_root(loadings.T[::-1]).T[::-1, ::-1]
-        return start._replace(learns=bool(self.learn))
+            arrays.pattern[np.ix_(sensed, sensed)] = lower_root(loadings.T[::-1]).T[::-1, ::-1]
+        return arrays._replace(learns=bool(self.learn))
 
 
 @recordable
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FixedPrior(Prior):
     """What `Prior.fixed` and `Prior.paper` return."""
 
@@ -107,6 +133,9 @@ class FixedPrior(Prior):
     noise_dof: float | None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sensor or self.learn:
+            raise InputError("a fixed prior takes no sensor, and learns nothing")
         precision = validate.finite("precision", self.precision, 0, 1, 2)
         settle(
             self,
@@ -119,42 +148,39 @@ class FixedPrior(Prior):
         self._factor(len(precision) if precision.ndim else 1)
 
     def __repr__(self) -> str:
+        shared = "" if self.shared is None else f", shared={self.shared}"
         plain = self.noise_dof is None and not self.mean.any() and not self.precision.ndim
         if plain and self.precision == self.noise_sd**-2:
-            return f"Prior.paper(v={self.noise_sd:g})"
-        return f"Prior.fixed(..., noise_sd={self.noise_sd:g}, noise_dof={self.noise_dof})"
+            return f"Prior.paper(v={self.noise_sd:g}{shared})"
+        mean, precision = (f"{a:g}" if not a.ndim else "[…]" for a in (self.mean, self.precision))
+        dof = "" if self.noise_dof is None else f", noise_dof={self.noise_dof:g}"
+        noise = f"noise_sd={self.noise_sd:g}{dof}"
+        return f"Prior.fixed(mean={mean}, precision={precision}, {noise}{shared})"
 
-    def start(self, blocks: int, features: int, intercept: int) -> Start:
+    def arrays(self, blocks: int, features: int, intercept: int) -> PriorArrays:
         """The arrays that the kernels use."""
         if self.mean.shape not in ((), (features,), (blocks, features)):
-            raise ValueError(
+            raise InputError(
                 f"the prior's mean has shape {self.mean.shape}, but there are {features} features "
                 f"(any intercept included) and {blocks} parameter vectors"
             )
-        start = _blank(blocks, features, FIXED, intercept)
-        start.mean[:] = self.mean
-        start.factor[:] = self._factor(features)
-        start.noise_sd[:], start.noise_var[:] = self.noise_sd, self.noise_sd**2
-        start.noise_dof[0] = self.noise_dof or np.inf
-        return start
+        arrays = _blank(blocks, features, FIXED, intercept)
+        arrays.mean[:] = self.mean
+        arrays.factor[:] = self._factor(features)
+        arrays.noise_sd[:], arrays.noise_var[:] = self.noise_sd, self.noise_sd**2
+        arrays.noise_dof[0] = self.noise_dof or np.inf
+        return arrays
 
     def _factor(self, features: int) -> Array:
         precision = validate.square("the prior's precision", self.precision, features)
         try:
             lower = np.linalg.cholesky(precision)
         except np.linalg.LinAlgError:
-            raise ValueError(
+            raise InputError(
                 "the prior's precision must be positive definite: a zero precision leaves "
                 "the posterior undefined until every direction has been observed"
             ) from None
         return scipy.linalg.solve_triangular(lower, np.eye(features), lower=True)
-
-
-def check_prior(prior: Any) -> Prior:
-    """The given prior, or the default for None."""
-    if not isinstance(prior, Prior | None):
-        raise TypeError(f"prior must be a Prior, not {type(prior).__name__}")
-    return prior or Prior()
 
 
 def sensed_features(obs_dim: int, features: int, intercept: int) -> Array:
@@ -162,12 +188,12 @@ def sensed_features(obs_dim: int, features: int, intercept: int) -> Array:
     sensed = np.flatnonzero(np.arange(features) != intercept)
     if len(sensed) != obs_dim:
         besides = " besides the intercept" if intercept >= 0 else ""
-        raise ValueError(f"the sensor has {obs_dim} outputs for {len(sensed)} features{besides}")
+        raise InputError(f"the sensor has {obs_dim} outputs for {len(sensed)} features{besides}")
     return sensed
 
 
-def _blank(blocks: int, features: int, mode: int, intercept: int) -> Start:
-    return Start(
+def _blank(blocks: int, features: int, mode: int, intercept: int) -> PriorArrays:
+    return PriorArrays(
         mean=np.zeros((blocks, features)),
         factor=np.zeros((features, features)),
         stretch=np.ones(blocks),

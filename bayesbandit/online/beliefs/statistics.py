@@ -1,29 +1,36 @@
-"""Sufficient statistics that do not depend on the prior: the QR factor of each block's [y, r]."""
+"""Sufficient statistics that do not depend on the prior: the QR factor of each block's [y, r].
+
+With rootᵀ root = Σ w [y, r]ᵀ[y, r], the last diagonal entry squared is least squares' residual sum
+of squares.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
-from bayesbandit.compiled import aligned_zeros, dot, kernel, step
+from bayesbandit.compiled import aligned_zeros, dot, inner, kernel, step
+from bayesbandit.grouping import entry
 from bayesbandit.validate import Array
 
-QUEUE = 64
+QUEUE = 64  # rows: enough to fill the vector registers, and few enough to stay in cache
 # A column that adds less than 1e-11 of its length is a combination of earlier ones.
 COLLINEAR = 1e-22
+FORGOTTEN = 1e-30  # Fainter rows are dropped, before their squares underflow.
 
 
-class Evidence(NamedTuple):
+class Statistics(NamedTuple):
     """Rows wait in a queue, because folding many in at once is several times cheaper."""
 
-    data: Array  # (block, feature + 1, feature + 1): upper triangular; redundant rows are zero
+    root: Array  # (block, feature + 1, feature + 1): upper triangular; redundant rows are zero
     pulls: Array  # (block,): the rows' total weight
     queue: Array  # (block, feature + 1, QUEUE)
     queued: Array  # (block,)
 
 
-def new_evidence(blocks: int, features: int) -> Evidence:
+def new_statistics(blocks: int, features: int) -> Statistics:
     """The statistics of no rows."""
-    return Evidence(
+    return Statistics(
         np.zeros((blocks, features + 1, features + 1)),
         np.zeros(blocks),
         aligned_zeros(blocks, features + 1, QUEUE),
@@ -31,52 +38,52 @@ def new_evidence(blocks: int, features: int) -> Evidence:
     )
 
 
-@kernel
-def flush(evidence: Evidence, block: int) -> None:
-    """Fold a block's queue into its `data`, by Householder reflections."""
-    data, rows, size = evidence.data[block], evidence.queue[block], evidence.data.shape[1]
-    if evidence.queued[block] == 0:
+@inner
+def flush(statistics: Statistics, block: int) -> None:
+    """Fold a block's queue into its `root`, by Householder reflections."""
+    root, rows, size = statistics.root[block], statistics.queue[block], statistics.root.shape[1]
+    if statistics.queued[block] == 0:
         return
     # Loops of constant length unroll completely, so pad the queue with zeros.
     for j in range(size):
-        for i in range(evidence.queued[block], QUEUE):
+        for i in range(statistics.queued[block], QUEUE):
             rows[j, i] = 0.0
-    evidence.queued[block] = 0
+    statistics.queued[block] = 0
     # Two reflections share each pass over the later columns, as memory is what limits the speed.
-    one, two = np.empty(QUEUE), np.zeros(QUEUE)
+    first, second = np.empty(QUEUE), np.zeros(QUEUE)
     for j in range(0, size, 2):
-        head_one, rate_one = _reflection(data, j, rows[j], one)
+        head_first, rate_first = _reflection(root, j, rows[j], first)
         if j + 1 == size:
             break
-        amount = _reflect(data[j], j + 1, head_one, rate_one, dot(one, rows[j + 1], QUEUE))
+        amount = _reflect(root[j], j + 1, head_first, rate_first, dot(first, rows[j + 1], QUEUE))
         for i in range(QUEUE):
-            rows[j + 1, i] -= amount * one[i]
-        head_two, rate_two = _reflection(data, j + 1, rows[j + 1], two)
-        overlap = dot(one, two, QUEUE)
+            rows[j + 1, i] -= amount * first[i]
+        head_second, rate_second = _reflection(root, j + 1, rows[j + 1], second)
+        overlap = dot(first, second, QUEUE)
         for k in range(j + 2, size):
             a = b = 0.0
             for i in range(QUEUE):
-                a += one[i] * rows[k, i]
-                b += two[i] * rows[k, i]
-            a = _reflect(data[j], k, head_one, rate_one, a)
-            b = _reflect(data[j + 1], k, head_two, rate_two, b - a * overlap)
+                a += first[i] * rows[k, i]
+                b += second[i] * rows[k, i]
+            a = _reflect(root[j], k, head_first, rate_first, a)
+            b = _reflect(root[j + 1], k, head_second, rate_second, b - a * overlap)
             for i in range(QUEUE):
-                rows[k, i] -= a * one[i] + b * two[i]
+                rows[k, i] -= a * first[i] + b * second[i]
 
 
 @step
-def _reflection(data: Array, j: int, column: Array, pivot: Array) -> tuple[float, float]:
-    """Fold `column` into data[j, j], and keep it in `pivot`. Returns the reflection's first entry
+def _reflection(root: Array, j: int, column: Array, pivot: Array) -> tuple[float, float]:
+    """Fold `column` into root[j, j], and keep it in `pivot`. Returns the reflection's first entry
     and its rate, which is 0 if the column adds nothing."""
     for i in range(QUEUE):
         pivot[i] = column[i]
-    top, length, explained = data[j, j], dot(pivot, pivot, QUEUE), 0.0
+    top, length, explained = root[j, j], dot(pivot, pivot, QUEUE), 0.0
     for i in range(j if top == 0 else 0):
-        explained += data[i, j] ** 2
+        explained += root[i, j] ** 2
     if length <= COLLINEAR * explained:
         return 0.0, 0.0
-    data[j, j] = np.sqrt(top * top + length)
-    return top + data[j, j], 1 / (data[j, j] * (top + data[j, j]))
+    root[j, j] = np.sqrt(top * top + length)
+    return top + root[j, j], 1 / (root[j, j] * (top + root[j, j]))
 
 
 @step
@@ -89,33 +96,43 @@ def _reflect(row: Array, k: int, head: float, rate: float, product: float) -> fl
 
 
 @step
-def enqueue(evidence: Evidence, block: int, y: Array, reward: float, weight: float) -> bool:
+def enqueue(statistics: Statistics, block: int, y: Array, reward: float, weight: float) -> bool:
     """Queue one row. Returns whether the block's queue is now full, and needs `flush`."""
-    slot, root = evidence.queued[block], np.sqrt(weight)
+    slot, scale = statistics.queued[block], np.sqrt(weight)
     for j in range(len(y)):
-        evidence.queue[block, j, slot] = root * y[j]
-    evidence.queue[block, len(y), slot] = root * reward
-    evidence.queued[block] += 1
-    evidence.pulls[block] += weight
+        statistics.queue[block, j, slot] = scale * y[j]
+    statistics.queue[block, len(y), slot] = scale * reward
+    statistics.queued[block] += 1
+    statistics.pulls[block] += weight
     return slot + 1 == QUEUE
 
 
 @kernel
-def gather(evidence: Evidence, y: Array, action: Array, reward: Array, weight: Array) -> None:
+def gather(statistics: Statistics, y: Array, action: Array, reward: Array, weight: Array) -> None:
     """Add a batch of rows, and flush."""
-    blocks = len(evidence.pulls)
+    blocks = len(statistics.pulls)
     for t in range(len(action)):
-        block = min(action[t], blocks - 1)
-        if enqueue(evidence, block, y[t], reward[t], weight[t]):
-            flush(evidence, block)
+        block = entry(action[t], blocks)
+        if enqueue(statistics, block, y[t], reward[t], weight[t]):
+            flush(statistics, block)
     for block in range(blocks):
-        flush(evidence, block)
+        flush(statistics, block)
+
+
+@register_jitable
+def rank(root: Array) -> int:
+    """The number of independent features among a block's rows."""
+    total = 0
+    for j in range(len(root) - 1):
+        total += root[j, j] != 0
+    return total
 
 
 @step
-def rank(data: Array) -> int:
-    """The number of independent features among a block's rows."""
-    total = 0
-    for j in range(len(data) - 1):
-        total += data[j, j] != 0
-    return total
+def fade(statistics: Statistics, block: int, rate: float) -> None:
+    """Multiply the weight of a block's flushed rows by `rate`."""
+    rate = rate if statistics.pulls[block] > FORGOTTEN else 0.0
+    statistics.pulls[block] *= rate
+    for row in statistics.root[block]:
+        for j in range(len(row)):
+            row[j] *= np.sqrt(rate)

@@ -1,31 +1,41 @@
 """The policies: a belief, and a way of turning it into a choice."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import xarray as xr
 
 from bayesbandit import validate
-from bayesbandit.online.beliefs.prior import FixedPrior, Prior, check_prior
+from bayesbandit.errors import InputError
+from bayesbandit.online.beliefs.belief import Belief, as_belief, shortest
+from bayesbandit.online.beliefs.prior import FixedPrior, Prior
 from bayesbandit.online.policies import scoring
-from bayesbandit.records import recordable, settle
+from bayesbandit.records import from_record, recordable, settle
 
 
 @dataclass(frozen=True)
 class Policy:
     """What all policies share. Ties between arms are broken at random."""
 
-    prior: Prior = field(default_factory=Prior)
+    prior: Belief | Prior = field(default_factory=Prior)
 
     kind: ClassVar[int]
 
     def __post_init__(self) -> None:
-        settle(self, prior=check_prior(self.prior))
+        belief = as_belief(self.prior)
         for name in ({"floor"} if self.adapts else {"explore", "floor"}) & set(vars(self)):
             settle(self, **{name: validate.number(name, getattr(self, name), closed=True)})
-        if self.adapts and self.prior.learn is None and not isinstance(self.prior, FixedPrior):
-            settle(self, prior=replace(self.prior, learn=True))
+        if self.adapts and belief.prior.learn is None and not isinstance(belief.prior, FixedPrior):
+            belief = replace(belief, prior=replace(belief.prior, learn=True))
+        settle(self, prior=shortest(belief))
+
+    @property
+    def belief(self) -> Belief:
+        """What it learns, also where `prior` was given as a bare `Prior`."""
+        return as_belief(self.prior)
 
     @property
     def adapts(self) -> bool:
@@ -36,8 +46,8 @@ class Policy:
         """The settings that the kernels use."""
         floor = getattr(self, "floor", 0.0)
         if floor * arms > 1 + 1e-12:
-            raise ValueError(f"floor is {floor:g}, but {arms} arms cannot each get over 1/{arms}")
-        work = np.zeros((5, max(arms, features)))
+            raise InputError(f"floor is {floor:g}, but {arms} arms cannot each get over 1/{arms}")
+        work = np.zeros((scoring.SCRATCH_ROWS, max(arms, features)))
         explore = 1.0 if self.adapts else getattr(self, "explore", 0.0)
         return scoring.Rule(self.kind, explore, self.adapts, floor, work)
 
@@ -50,7 +60,7 @@ class Thompson(Policy):
     Parameters
     ----------
     prior
-        With `Prior.paper(v)` this is the paper's Algorithm 1.
+        A `Belief` or a `Prior`. With `Prior.paper(v)` this is the paper's Algorithm 1.
     explore
         Multiplies the SD of the draw, and leaves the belief alone. At 1, each arm is played with
         the probability that it is the best. Less usually lowers regret, but risks locking in.
@@ -69,7 +79,7 @@ class Thompson(Policy):
     def adapts(self) -> bool:
         """Whether `explore` is "auto"."""
         if isinstance(self.explore, str) and self.explore != "auto":
-            raise ValueError(f"explore must be a number or 'auto', not {self.explore!r}")
+            raise InputError(f"explore must be a number or 'auto', not {self.explore!r}")
         return isinstance(self.explore, str)
 
 
@@ -123,3 +133,15 @@ def named_policies(policies: Any) -> dict[Any, Any]:
         policy = Thompson() if policies is None else check_policy(policies)
         return {type(policy).__name__.lower(): policy}
     return dict(zip(validate.labels("policies", policies), policies.values(), strict=True))
+
+
+def logged_policy(log: xr.Dataset) -> Policy | None:
+    """The policy that made the log, if it says."""
+    if "policy" in log.attrs:
+        return from_record(json.loads(log.attrs["policy"]))
+    if "policies" not in log.attrs:
+        return None
+    policies = {name: from_record(r) for name, r in json.loads(log.attrs["policies"]).items()}
+    if "policy" in log.coords and log["policy"].size == 1:
+        return policies.get(str(log["policy"].item()))
+    return next(iter(policies.values())) if len(set(policies.values())) == 1 else None

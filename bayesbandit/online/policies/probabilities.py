@@ -6,16 +6,24 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy import special
 
-from bayesbandit.compiled import kernel
+from bayesbandit.compiled import inner, kernel
 from bayesbandit.validate import Array
 
 REACH = 6.3  # in normal SDs: the mass beyond is 3e-10
 SOBOL_POINTS = 2**14  # Plain Monte Carlo would have a standard error of at most 0.004.
+POINT_MASS = 1e-9  # the scale that stands in for 0, as a share of the widest arm's
+NEGLIGIBLE = 1e-5  # An arm that beats the leader less often than this gets 0.
+# A panel's width is at most the larger of these shares of a score's scale, and of the distance to
+# its mean. With six nodes a panel, that keeps the error under 1e-6.
+PANEL_SCALES, PANEL_DISTANCES, NODES = 0.8, 0.35, 6
+_NORMAL_PEAK = 0.4  # about 1 / √(2π), which keeps each CDF near 1 and their product in range
 
 # Gauss-Legendre nodes and weights on [0, 1], and the weights that integrate up to each node.
-_X, _W = legendre.leggauss(6)
+_X, _W = legendre.leggauss(NODES)
 _NODES, _WEIGHTS = (_X + 1) / 2, _W / 2
-_PARTIAL = legendre.legval(_X, legendre.legint(np.linalg.inv(legendre.legvander(_X, 5)), lbnd=-1))
+_PARTIAL = legendre.legval(
+    _X, legendre.legint(np.linalg.inv(legendre.legvander(_X, NODES - 1)), lbnd=-1)
+)
 _PARTIAL = np.ascontiguousarray(_PARTIAL.T / 2)
 
 
@@ -31,7 +39,7 @@ def independent(mean: Array, scale: Array, dof: Array) -> Array:
     return out
 
 
-@kernel
+@inner
 def _one_row(means: Array, scales: Array, dofs: Array, out: Array) -> None:
     arms, top, widest = len(means), -np.inf, 0.0
     for j in range(arms):
@@ -42,8 +50,8 @@ def _one_row(means: Array, scales: Array, dofs: Array, out: Array) -> None:
         if widest == 0:
             mean[j], scale[j], dof[j] = 0.0 if means[j] == top else -np.inf, 1.0, np.inf
         else:  # A point mass becomes a very narrow normal.
-            mean[j], scale[j] = (means[j] - top) / widest, max(scales[j] / widest, 1e-9)
-            dof[j] = dofs[j] if scale[j] > 1e-9 else np.inf
+            mean[j], scale[j] = (means[j] - top) / widest, max(scales[j] / widest, POINT_MASS)
+            dof[j] = dofs[j] if scale[j] > POINT_MASS else np.inf
         tail = REACH**2 if dof[j] == np.inf else dof[j] * np.expm1(REACH**2 / dof[j])
         reach[j] = scale[j] * np.sqrt(tail)
         bar = max(bar, mean[j] - reach[j])
@@ -55,25 +63,25 @@ def _one_row(means: Array, scales: Array, dofs: Array, out: Array) -> None:
 
     # p = ∫ density × the rivals' CDFs. Each CDF is integrated along the way, on panels that are
     # short wherever any density changes. Constant factors cancel in the final division.
-    below, density, cdf = np.zeros(count), np.empty((count, 6)), np.empty((count, 6))
+    below, density, cdf = np.zeros(count), np.empty((count, NODES)), np.empty((count, NODES))
     while at < end and count > 1:
         width = np.inf
         for j in rivals[:count]:
-            width = min(width, max(0.8 * scale[j], 0.35 * abs(at - mean[j])))
+            width = min(width, max(PANEL_SCALES * scale[j], PANEL_DISTANCES * abs(at - mean[j])))
         for i in range(count):
             j = rivals[i]
-            for k in range(6):
+            for k in range(NODES):
                 square = ((at + width * _NODES[k] - mean[j]) / scale[j]) ** 2
                 if dof[j] < np.inf:
                     square = (dof[j] + 1) * np.log1p(square / dof[j])
-                density[i, k] = 0.4 * width / scale[j] * np.exp(-square / 2)
-            for k in range(6):
+                density[i, k] = _NORMAL_PEAK * width / scale[j] * np.exp(-square / 2)
+            for k in range(NODES):
                 cdf[i, k] = below[i]
-                for m in range(6):
+                for m in range(NODES):
                     cdf[i, k] += _PARTIAL[k, m] * density[i, m]
-            for k in range(6):
+            for k in range(NODES):
                 below[i] += _WEIGHTS[k] * density[i, k]
-        for k in range(6):
+        for k in range(NODES):
             product = _WEIGHTS[k]
             for i in range(count):
                 product *= max(cdf[i, k], 0.0)
@@ -92,21 +100,20 @@ def _one_row(means: Array, scales: Array, dofs: Array, out: Array) -> None:
 def correlated(mean: Array, loadings: Array, dof: Array) -> Array:
     """For the multivariate t scores mean + loadings z: (row, arm), (row, arm, any) and (row,).
 
-    Arms that beat the leader less than once in 100,000 draws get 0. With one rival left the answer
-    is exact, and with more it is by quasi-Monte Carlo.
+    With one rival to the leader the answer is exact, and with more it is by quasi-Monte Carlo.
     """
     each, leader = np.arange(len(mean)), mean.argmax(1)
     gap = mean - mean[each, leader, None]
     spread = np.linalg.norm(loadings - loadings[each, leader, None], axis=-1)
     with np.errstate(divide="ignore", invalid="ignore"):
-        found = special.stdtr(dof[:, None], np.where(gap == 0, 0, gap / spread))
-    found[found < 1e-5] = 0
-    rivals = found > 0  # The leader is its own.
-    found[each, leader] += 1 - found.sum(1)
+        probability = special.stdtr(dof[:, None], np.where(gap == 0, 0, gap / spread))
+    probability[probability < NEGLIGIBLE] = 0
+    rivals = probability > 0  # The leader is its own.
+    probability[each, leader] += 1 - probability.sum(1)
     for row in np.flatnonzero(rivals.sum(1) > 2):
         at = row, rivals[row]
-        found[at] = _by_points(gap[at], loadings[at], dof[row])
-    return found
+        probability[at] = _by_points(gap[at], loadings[at], dof[row])
+    return probability
 
 
 def _by_points(mean: Array, loadings: Array, dof: float) -> Array:
@@ -144,6 +151,21 @@ def _wins(mean: Array, loadings: Array, points: Array) -> Array:
         for i in range(block):
             wins[winner[i]] += 1
     return wins
+
+
+def of_scores(mean: Array, dof: Array, loadings: Array, floor: float = 0.0) -> Array:
+    """(row, arm), for scores mean + loadings @ t. With a single loading, the scale, each arm has
+    its own t. A mean of -inf marks an arm that is not available."""
+    if loadings.shape[-1] == 1:
+        best = independent(mean.copy(), loadings[..., 0].copy(), dof.copy())
+    else:
+        best = correlated(mean, loadings, dof[:, 0])
+    return with_floor(best, mean > -np.inf, floor)
+
+
+def with_floor(probability: Array, available: Array, floor: float) -> Array:
+    """floor + (1 − K floor) p, for each of the K available arms."""
+    return floor * available + (1 - floor * available.sum(-1, keepdims=True)).clip(0) * probability
 
 
 def shares(scores: Array) -> Array:

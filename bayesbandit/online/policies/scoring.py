@@ -5,14 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesbandit.compiled import dot, step
-from bayesbandit.online.beliefs.gaussian import Belief, project
-from bayesbandit.online.beliefs.normal.learner import Learner, unscaled
+from bayesbandit.grouping import entry
+from bayesbandit.online.beliefs.belief import Learner
+from bayesbandit.online.beliefs.gaussian import Gaussian, project
+from bayesbandit.online.beliefs.scales import unscaled
 from bayesbandit.validate import Array
 
 DRAW, BOUND, UNIFORM, ORACLE = 0, 1, 2, 3
 # explore="auto" is LEAST for an arm whose yᵀB⁻¹y is up to LEVEL times the leader's, and rises
 # linearly to 1 at BEHIND times.
 LEAST, LEVEL, BEHIND = 0.05, 2.0, 6.0
+TIE = 1e-10  # in noise SDs: scores that are nearer differ only by rounding
+SCRATCH_ROWS = 5
+MEAN, DOF, SCALE = 0, 1, 2  # the columns of a law of scores. Loadings run on from SCALE.
 
 
 class Rule(NamedTuple):
@@ -20,9 +25,9 @@ class Rule(NamedTuple):
 
     kind: int
     explore: float
-    adapts: bool  # whether `_boldness` sets the exploration
+    adapts: bool  # whether `_exploration` sets the exploration
     floor: float
-    work: Array  # (5, at least arms and features): scratch
+    work: Array  # (SCRATCH_ROWS, at least arms and features): scratch
 
 
 def generator(seed: int | np.random.SeedSequence) -> np.random.Generator:
@@ -45,12 +50,12 @@ def choose(
     if at_random:
         for arm in range(arms):
             scores[arm] = 0.0
-    elif rule.kind == DRAW and len(learner.belief.var) == 1:
-        _score_together(learner.belief, rule, y, available, rng)
+    elif rule.kind == DRAW and len(learner.gaussian.var) == 1:
+        _score_together(learner.gaussian, rule, y, available, rng)
     else:
-        _score_apart(learner.belief, rule, y, available, rng)
+        _score_apart(learner.gaussian, rule, y, available, rng)
         if rule.kind == BOUND:
-            _level(learner.belief, scores, available)
+            _tie_near_top(learner.gaussian, scores, available)
     return best(scores, available, rng)
 
 
@@ -61,83 +66,85 @@ def score_law(learner: Learner, rule: Rule, y: Array, available: Array, law: Arr
     Each arm's row of `law` gets the mean (-inf if unavailable), the degrees of freedom and the
     scale. A wider `law` gets loadings on common standard t variables in place of the scale.
     """
-    belief, size = learner.belief, y.shape[1]
-    along, at_random = (
-        belief.work[0],
+    gaussian, size = learner.gaussian, y.shape[1]
+    loadings, at_random = (
+        gaussian.work[0],
         rule.kind == UNIFORM or unscaled(learner.sample, y, available),
     )
-    together, explore, known = len(belief.var) == 1, rule.explore, 0.0
+    together, explore, leader_leverage = len(gaussian.var) == 1, rule.explore, 0.0
     if rule.adapts and together:
-        explore = _shared_boldness(belief, y, available)
+        explore = _shared_exploration(gaussian, y, available)
     elif rule.adapts:
-        known = _leader_leverage(belief, y, available)
+        leader_leverage = _leader_leverage(gaussian, y, available)
     for arm in range(len(available)):
-        block, view = min(arm, len(belief.var) - 1), min(arm, len(y) - 1)
+        block, view = entry(arm, len(gaussian.var)), entry(arm, len(y))
         for j in range(law.shape[1]):
             law[arm, j] = 0.0
-        law[arm, 0], law[arm, 1] = 0.0 if available[arm] else -np.inf, belief.dof[block]
+        law[arm, MEAN], law[arm, DOF] = 0.0 if available[arm] else -np.inf, gaussian.dof[block]
         if at_random or not available[arm]:
             continue
-        leverage = project(belief.factor[block], belief.reach, y[view], size, along)
-        scale = explore * np.sqrt(belief.var[block]) * _boldness(leverage, known)
+        leverage = project(gaussian.factor[block], gaussian.reach, y[view], size, loadings)
+        scale = explore * np.sqrt(gaussian.var[block]) * _exploration(leverage, leader_leverage)
         length = np.sqrt(leverage)
-        law[arm, 0] = dot(belief.mean[block], y[view], size)
+        law[arm, MEAN] = dot(gaussian.mean[block], y[view], size)
         if rule.kind == BOUND:
-            law[arm, 0] += scale * length
-        elif law.shape[1] == 3:
-            law[arm, 2] = scale * length
+            law[arm, MEAN] += scale * length
+        elif law.shape[1] == SCALE + 1:
+            law[arm, SCALE] = scale * length
         else:
             for j in range(size):
-                law[arm, 2 + j] = scale * along[j]
+                law[arm, SCALE + j] = scale * loadings[j]
     if rule.kind == BOUND:
-        _level(belief, law[:, 0], available)
+        _tie_near_top(gaussian, law[:, MEAN], available)
 
 
 @step
-def _boldness(leverage: float, leaders: float) -> float:
+def _exploration(leverage: float, leader_leverage: float) -> float:
     """What "auto" multiplies a draw's SD by, given the arm's yᵀB⁻¹y and the leader's.
 
     It never falls as `leverage` grows, so a bound on that bounds the score.
     """
-    if leverage >= BEHIND * leaders:
+    if leverage >= BEHIND * leader_leverage:
         return 1.0
-    return LEAST + (1 - LEAST) * max(leverage / leaders - LEVEL, 0.0) / (BEHIND - LEVEL)
+    return LEAST + (1 - LEAST) * max(leverage / leader_leverage - LEVEL, 0.0) / (BEHIND - LEVEL)
 
 
 @step
-def _leader_leverage(belief: Belief, y: Array, available: Array) -> float:
+def _leader_leverage(gaussian: Gaussian, y: Array, available: Array) -> float:
     """yᵀB⁻¹y of the arm whose mean is highest."""
-    (blocks, size), top, leader = belief.mean.shape, -np.inf, 0
+    (blocks, size), top, leader = gaussian.mean.shape, -np.inf, 0
     for arm in range(len(available)):
-        mean = dot(belief.mean[min(arm, blocks - 1)], y[min(arm, len(y) - 1)], size)
+        mean = dot(gaussian.mean[entry(arm, blocks)], y[entry(arm, len(y))], size)
         if available[arm] and mean > top:
             top, leader = mean, arm
-    factor, view = belief.factor[min(leader, blocks - 1)], min(leader, len(y) - 1)
-    return project(factor, belief.reach, y[view], size, belief.work[0])
+    factor, view = gaussian.factor[entry(leader, blocks)], entry(leader, len(y))
+    return project(factor, gaussian.reach, y[view], size, gaussian.work[0])
 
 
 @step
-def _shared_boldness(belief: Belief, y: Array, available: Array) -> float:
-    """One draw serves all arms, so the least known of them sets its SD."""
+def _shared_exploration(gaussian: Gaussian, y: Array, available: Array) -> float:
+    """One draw serves all arms, so the least leader_leverage of them sets its SD."""
     most = 0.0
     for view in range(len(y)):
         if available[view] or len(y) == 1:
-            found = project(belief.factor[0], belief.reach, y[view], y.shape[1], belief.work[0])
-            most = max(most, found)
-    return _boldness(most, _leader_leverage(belief, y, available))
+            leverage = project(
+                gaussian.factor[0], gaussian.reach, y[view], y.shape[1], gaussian.work[0]
+            )
+            most = max(most, leverage)
+    return _exploration(most, _leader_leverage(gaussian, y, available))
 
 
 @step
-def _level(belief: Belief, scores: Array, available: Array) -> None:
+def _tie_near_top(gaussian: Gaussian, scores: Array, available: Array) -> None:
     """Make a tie of scores that only rounding keeps from the top, as with identical data."""
     top, noise = -np.inf, np.inf
     for arm in range(len(available)):
         if available[arm]:
             top, noise = (
                 max(top, scores[arm]),
-                min(noise, belief.var[min(arm, len(belief.var) - 1)]),
+                min(noise, gaussian.var[entry(arm, len(gaussian.var))]),
             )
-    near = top - 1e-10 * np.sqrt(noise)
+    near = top - TIE * np.sqrt(noise)
     for arm in range(len(available)):
         scores[arm] = top if scores[arm] > near else scores[arm]
 
@@ -162,25 +169,25 @@ def best(scores: Array, available: Array, rng: np.random.Generator) -> int:
 
 @step
 def _score_together(
-    belief: Belief, rule: Rule, y: Array, available: Array, rng: np.random.Generator
+    gaussian: Gaussian, rule: Rule, y: Array, available: Array, rng: np.random.Generator
 ) -> None:
     """With a shared parameter the scores are correlated, so draw one whole η̃: equation (6)."""
-    drawn, size, dof = rule.work[1], y.shape[1], belief.dof[0]
-    variance = belief.var[0] * (dof / rng.chisquare(dof) if dof < np.inf else 1.0)
-    explore = _shared_boldness(belief, y, available) if rule.adapts else rule.explore
+    drawn, size, dof = rule.work[1], y.shape[1], gaussian.dof[0]
+    variance = gaussian.var[0] * (dof / rng.chisquare(dof) if dof < np.inf else 1.0)
+    explore = _shared_exploration(gaussian, y, available) if rule.adapts else rule.explore
     for i in range(size):
-        drawn[i] = belief.mean[0, i]
+        drawn[i] = gaussian.mean[0, i]
     for j in range(size):
         z = explore * np.sqrt(variance) * rng.standard_normal()
-        for i in range(max(j, belief.reach) + 1):
-            drawn[i] += z * belief.factor[0, j, i]
+        for i in range(max(j, gaussian.reach) + 1):
+            drawn[i] += z * gaussian.factor[0, j, i]
     for arm in range(len(available)):
-        rule.work[0, arm] = dot(drawn, y[min(arm, len(y) - 1)], size)
+        rule.work[0, arm] = dot(drawn, y[entry(arm, len(y))], size)
 
 
 @step
 def _score_apart(
-    belief: Belief, rule: Rule, y: Array, available: Array, rng: np.random.Generator
+    gaussian: Gaussian, rule: Rule, y: Array, available: Array, rng: np.random.Generator
 ) -> None:
     """Score each arm as mean + z ‖F y‖, which is how yᵀη̃ is distributed.
 
@@ -188,23 +195,23 @@ def _score_apart(
     computed only where the intervals do not settle the winner. Losers keep their lower bound.
     """
     low, high, mean, z, tail = rule.work[0], rule.work[1], rule.work[2], rule.work[3], rule.work[4]
-    arms, (blocks, size) = len(available), belief.mean.shape
-    known = _leader_leverage(belief, y, available) if rule.adapts else 0.0
+    arms, (blocks, size) = len(available), gaussian.mean.shape
+    leader_leverage = _leader_leverage(gaussian, y, available) if rule.adapts else 0.0
     for arm in range(arms):
         z[arm], tail[arm] = 1.0, 0.0
         if rule.kind == DRAW:
-            z[arm], dof = rng.standard_normal(), belief.dof[arm]
+            z[arm], dof = rng.standard_normal(), gaussian.dof[arm]
             if dof < np.inf:
                 tail[arm] = (z[arm] ** 2 + rng.standard_normal() ** 2) / dof
     for arm in range(arms):
-        block, view = min(arm, blocks - 1), min(arm, len(y) - 1)
+        block, view = entry(arm, blocks), entry(arm, len(y))
         centre, most = 0.0, 0.0
         for i in range(size):
-            centre += belief.mean[block, i] * y[view, i]
-            most += belief.bound[block, i] * y[view, i] * y[view, i]
-        z[arm] *= rule.explore * np.sqrt(belief.var[block])
+            centre += gaussian.mean[block, i] * y[view, i]
+            most += gaussian.bound[block, i] * y[view, i] * y[view, i]
+        z[arm] *= rule.explore * np.sqrt(gaussian.var[block])
         if rule.adapts:
-            most *= _boldness(most, known) ** 2
+            most *= _exploration(most, leader_leverage) ** 2
         most = z[arm] * np.sqrt(most * (1 + tail[arm] if tail[arm] < 1 else _inflation(tail[arm])))
         mean[arm] = centre if available[arm] else -np.inf
         # (x ± |x|) / 2 in place of min and max: the sign is a coin toss, and a branch would stall.
@@ -219,15 +226,18 @@ def _score_apart(
     for turn in range(-1, arms if rivals > 1 else -1):
         arm = leader if turn < 0 else turn
         if high[arm] >= bar and low[arm] < high[arm]:
-            factor, view = belief.factor[min(arm, blocks - 1)], min(arm, len(y) - 1)
-            square = project(factor, belief.reach, y[view], size, belief.work[0])
-            square *= _boldness(square, known) ** 2
+            factor, view = gaussian.factor[entry(arm, blocks)], entry(arm, len(y))
+            square = project(factor, gaussian.reach, y[view], size, gaussian.work[0])
+            square *= _exploration(square, leader_leverage) ** 2
             low[arm] = high[arm] = mean[arm] + z[arm] * np.sqrt(square * _inflation(tail[arm]))
             bar = max(bar, low[arm])
 
 
 @step
 def _inflation(tail: float) -> float:
-    """Bailey's polar method: for standard normals a and b, and `tail` = (a² + b²) / dof,
-    a √(this) is exactly Student-t. It is at most 1 + `tail` while `tail` < 1."""
+    """Bailey's polar method (1994, Mathematics of Computation 62:779): for standard normals a and
+    b, and `tail` = (a² + b²) / dof, a √(this) is exactly Student-t.
+
+    It is at most 1 + `tail` while `tail` < 1.
+    """
     return np.expm1(tail) / tail if tail > 0 else 1.0

@@ -1,15 +1,20 @@
 """The simulator's loop: policies play a world's rounds, and their results go into arrays."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesbandit.compiled import kernel
-from bayesbandit.online.beliefs.normal.learner import Learner, learn, new_learner, upkeep
-from bayesbandit.online.beliefs.posterior import marginals
+from bayesbandit import runtime
+from bayesbandit.compiled import inner, kernel
+from bayesbandit.errors import InputError
+from bayesbandit.grouping import entry
+from bayesbandit.online.beliefs.approximation import Marginals
+from bayesbandit.online.beliefs.belief import Learner, learn, upkeep
+from bayesbandit.online.beliefs.gaussian import Gaussian
 from bayesbandit.online.policies.policies import Policy
 from bayesbandit.online.policies.scoring import ORACLE, Rule, best, choose, generator
 from bayesbandit.validate import Array
@@ -18,7 +23,22 @@ from bayesbandit.world.rounds import STREAMS, Environment, Rounds
 # Numbers in a block of rounds: small enough to stay in cache while every policy reads it, large
 # enough that threads seldom need the GIL.
 BLOCK_SIZE = 2**18
+BLOCK_ROUNDS = 16, 8192  # the fewest and the most rounds in a block
 MAX_BYTES = 16 * 2**30
+LABELLED = 2  # Labels, intervals and errors about double the size of what the runs write.
+
+
+class Outcomes(NamedTuple):
+    """What runs write, each after any leading axes (policy, replicate)."""
+
+    action: Array  # (time,)
+    reward: Array
+    regret: Array
+    mean: Array  # (checkpoint, arm, feature)
+    diagonal: Array  # likewise, of FᵀF
+    var: Array  # (checkpoint, arm)
+    dof: Array
+    pulls: Array
 
 
 @dataclass
@@ -27,6 +47,7 @@ class Job:
 
     world: Environment
     policies: list[Policy]
+    _: KW_ONLY
     horizon: int
     replicates: range
     seed: int
@@ -36,51 +57,55 @@ class Job:
 
     def __post_init__(self) -> None:
         self.arms, self.features = self.world.eta.shape
-        self.view = 1 if self.world.common else self.arms, self.features
-        runs = len(self.policies), len(self.replicates)
-        kept = len(self.checkpoints), self.arms, 2 * self.features + 3
-        y = len(self.replicates) * self.observations, self.horizon, *self.view
-        sizes = np.prod(runs, dtype=float) * (4 * self.horizon + 3 * np.prod(kept, dtype=float))
-        if (needed := 8 * (sizes + np.prod(y, dtype=float))) > MAX_BYTES:
-            raise ValueError(
+        runs, kept = (len(self.policies), len(self.replicates)), (len(self.checkpoints), self.arms)
+        by_time, by_arm = (*runs, self.horizon), (*runs, *kept)
+        views = 1 if self.world.common else self.arms
+        y = len(self.replicates) * self.observations, self.horizon, views, self.features
+        shapes = [by_time] * 2 + [(*by_arm, self.features)] * 2 + [by_arm] * 3
+        if (needed := 8 * (LABELLED * sum(map(math.prod, shapes)) + math.prod(y))) > MAX_BYTES:
+            advice = ", or observations=False" if self.observations else ""
+            raise InputError(
                 f"the results would take {needed / 2**30:,.0f} GB, past the limit of "
-                f"{MAX_BYTES // 2**30} GB: use fewer rounds, replicates or checkpoints"
-                + ", or observations=False"
-                * self.observations
+                f"{MAX_BYTES // 2**30} GB: use fewer rounds, replicates or checkpoints{advice}"
             )
-        self.action = np.empty((*runs, self.horizon), np.int16)
-        self.outcome = np.empty((*runs, 2, self.horizon))  # reward, regret
-        self.beliefs = np.zeros((*runs, *kept))  # mean, diagonal of FᵀF, var, dof, pulls
+        self.outcomes = Outcomes(np.empty(by_time, np.int16), *map(np.zeros, shapes))
         self.y = np.empty(y)
 
     def run(self, slot: int, report: Callable[[int], Any] = bool) -> None:
         """Play `replicates[slot]`, and `report` the length of each block of rounds."""
         world, replicate, players = self.world, self.replicates[slot], []
-        own_seed = _seeds(self.seed, replicate)[-1]
-        for policy in self.policies:
-            blocks = policy.prior.blocks(self.arms, world.shared)
-            learner = new_learner(policy.prior, blocks, self.features, world.has_intercept)
-            players.append((learner, policy.rule(self.arms, self.features), generator(own_seed)))
-        pulls = np.zeros((len(players), self.arms))
+        own_seed, intercept = _seeds(self.seed, replicate)[-1], 0 if world.has_intercept else -1
+        for index, policy in enumerate(self.policies):
+            blocks = policy.belief.prior.blocks(self.arms, world.shared)
+            learner = policy.belief.new_learner(blocks, self.features, intercept)
+            own = Outcomes(*(array[index, slot] for array in self.outcomes))
+            rule, pulls = policy.rule(self.arms, self.features), np.zeros(self.arms)
+            players.append((learner, rule, generator(own_seed), pulls, own))
         for first, rounds in draw_rounds(world, self.seed, replicate, self.horizon):
             if self.stop.is_set():
                 return
-            for index, (learner, rule, rng) in enumerate(players):
-                at = index, slot
-                output = self.action[at], self.outcome[at], self.beliefs[at], pulls[index]
-                _play(learner, rule, rng, rounds, first, self.checkpoints, *output)
+            for player in players:
+                _play(*player, rounds, first, self.checkpoints)
             if self.observations:
                 self.y[slot, first : first + len(rounds.y)] = rounds.y
             report(len(rounds.y))
 
+    def compile(self, progress: bool) -> None:
+        """Compile beforehand, so that a progress bar times only the rounds."""
+        if not _play.signatures:  # type: ignore[attr-defined]
+            with runtime.compiling(progress):
+                replace(self, horizon=1, replicates=range(1), checkpoints=np.ones(1, np.int64)).run(
+                    0
+                )
+
     def kept(self, prob: float) -> dict[str, Array]:
-        """The beliefs, each (policy, replicate, checkpoint, arm[, feature])."""
-        mean, diagonal = np.split(self.beliefs[..., :-3], 2, axis=-1)
-        var, dof, pulls = np.moveaxis(self.beliefs[..., -3:], -1, 0)
-        return marginals(mean.copy(), diagonal, var, dof, prob) | {
-            "residual_sd": np.sqrt(var),
-            "pulls": pulls.astype(np.int64),
-            "error": np.linalg.norm(mean - self.world.eta, axis=-1),
+        """The posteriors, each (policy, replicate, checkpoint, arm[, feature])."""
+        kept = self.outcomes
+        scale = np.sqrt(kept.var[..., None] * kept.diagonal)
+        return Marginals.of_t(kept.mean, scale, kept.dof[..., None], prob).named("eta_") | {
+            "residual_sd": np.sqrt(kept.var),
+            "pulls": kept.pulls.astype(np.int64),
+            "error": np.linalg.norm(kept.mean - self.world.eta, axis=-1),
         }
 
 
@@ -88,8 +113,8 @@ def draw_rounds(
     world: Environment, seed: int, replicate: int, horizon: int
 ) -> Iterator[tuple[int, Rounds]]:
     """A replicate's rounds in blocks, each with the number of rounds before it."""
-    streams = [generator(one) for one in _seeds(seed, replicate)[:STREAMS]]
-    length = min(max(BLOCK_SIZE // world.eta.size, 16), 8192)
+    streams = [generator(stream) for stream in _seeds(seed, replicate)[:STREAMS]]
+    length = int(np.clip(BLOCK_SIZE // world.eta.size, *BLOCK_ROUNDS))
     for first in range(0, horizon, length):
         yield first, world.draw(streams, min(length, horizon - first))
 
@@ -104,16 +129,15 @@ def _play(
     learner: Learner,
     rule: Rule,
     rng: np.random.Generator,
+    pulls: Array,
+    out: Outcomes,
     rounds: Rounds,
     first: int,
     checkpoints: Array,
-    action: Array,
-    outcome: Array,
-    beliefs: Array,
-    pulls: Array,
 ) -> None:
     available = np.ones(len(pulls), np.bool_)
-    regret = outcome[1, first - 1] if first else 0.0
+    action, reward, regrets = out.action, out.reward, out.regret
+    regret = regrets[first - 1] if first else 0.0
     due = 0
     while checkpoints[due] <= first:
         due += 1
@@ -123,28 +147,28 @@ def _play(
             arm = best(rounds.score[i], available, rng)
         else:
             arm = choose(learner, rule, y, available, rng)
-        if learn(learner, arm, y[min(arm, len(y) - 1)], rounds.reward[i, arm], 1.0):
+        if learn(learner, arm, y[entry(arm, len(y))], rounds.reward[i, arm], 1.0):
             upkeep(learner)
         top = arm
         for other in range(len(pulls)):
             if rounds.score[i, other] > rounds.score[i, top]:
                 top = other
         regret += rounds.value[i, top] - rounds.value[i, arm]
-        action[t], outcome[0, t], outcome[1, t] = arm, rounds.reward[i, arm], regret
+        action[t], reward[t], regrets[t] = arm, rounds.reward[i, arm], regret
         pulls[arm] += 1
         if t + 1 == checkpoints[due]:
-            _keep(learner, pulls, beliefs[due])
+            _keep(learner.gaussian, pulls, out, due)
             due += 1
 
 
-@kernel
-def _keep(learner: Learner, pulls: Array, out: Array) -> None:
-    belief = learner.belief
-    blocks, size = belief.mean.shape
+@inner
+def _keep(gaussian: Gaussian, pulls: Array, out: Outcomes, at: int) -> None:
+    blocks, size = gaussian.mean.shape
     for arm in range(len(pulls)):
-        block = min(arm, blocks - 1)
+        block = entry(arm, blocks)
         for j in range(size):
-            out[arm, j] = belief.mean[block, j]
+            out.mean[at, arm, j] = gaussian.mean[block, j]
             for i in range(size):
-                out[arm, size + i] += belief.factor[block, j, i] ** 2
-        out[arm, -3], out[arm, -2], out[arm, -1] = belief.var[block], belief.dof[block], pulls[arm]
+                out.diagonal[at, arm, i] += gaussian.factor[block, j, i] ** 2
+        out.var[at, arm], out.dof[at, arm] = gaussian.var[block], gaussian.dof[block]
+        out.pulls[at, arm] = pulls[arm]

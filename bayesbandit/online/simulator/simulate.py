@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bayesbandit import runtime, validate
+from bayesbandit.errors import InputError
 from bayesbandit.online.policies.policies import Policy, check_policy, named_policies
 from bayesbandit.online.simulator.job import Job
 from bayesbandit.records import to_json, to_record
@@ -63,12 +64,13 @@ def simulate(
     job = Job(
         world,
         [check_policy(policy) for policy in policies.values()],
-        horizon,
-        range(validate.whole("replicates", replicates)),
-        validate.seed(seed),
-        checkpoint_rounds(checkpoints, horizon),
-        observations,
+        horizon=horizon,
+        replicates=range(validate.whole("replicates", replicates)),
+        seed=validate.seed(seed),
+        checkpoints=checkpoint_rounds(checkpoints, horizon),
+        observations=validate.flag("observations", observations),
     )
+    job.compile(progress)
     with (
         runtime.serial_blas(),
         runtime.progress_bar(horizon * replicates, "simulating", " rounds", progress) as bar,
@@ -95,10 +97,10 @@ def checkpoint_rounds(checkpoints: Iterable[int] | None, horizon: int, first: in
         steps = (m * 10**power for power in range(len(str(horizon))) for m in (1, 2, 5))
         checkpoints = (count for count in steps if first <= count < horizon)
     if not isinstance(checkpoints, Iterable):
-        raise ValueError(f"checkpoints must be a list of round counts, not {checkpoints!r}")
+        raise InputError(f"checkpoints must be a list of round counts, not {checkpoints!r}")
     counts = sorted({validate.whole("a checkpoint", count) for count in checkpoints} | {horizon})
     if counts[-1] > horizon:
-        raise ValueError(f"checkpoint {counts[-1]:,} is past the last round, {horizon:,}")
+        raise InputError(f"checkpoint {counts[-1]:,} is past the last round, {horizon:,}")
     return np.array(counts, np.int64)
 
 
@@ -107,9 +109,9 @@ def _dataset(job: Job, names: tuple[Any, ...], prob: float) -> xr.Dataset:
     by_time = "policy", "replicate", "time"
     by_feature = "policy", "replicate", "checkpoint", "arm", "feature"
     variables: dict[str, Any] = {
-        "action": (by_time, arms[job.action]),
-        "reward": (by_time, job.outcome[:, :, 0]),
-        "regret": (by_time, job.outcome[:, :, 1]),
+        "action": (by_time, arms[job.outcomes.action]),
+        "reward": (by_time, job.outcomes.reward),
+        "regret": (by_time, job.outcomes.regret),
         **{name: (by_feature[: values.ndim], values) for name, values in job.kept(prob).items()},
         "eta_true": (("arm", "feature"), world.eta.copy()),
     }

@@ -9,40 +9,44 @@ import xarray as xr
 
 import bayesbandit as bb
 from bayesbandit.display import wrap
-from bayesbandit.logs.reading.tables import key
+from bayesbandit.errors import InputError
+from bayesbandit.logs.reading.table import key
 from bayesbandit.presentation.cli import listed
 from bayesbandit.presentation.commands import output
 from bayesbandit.presentation.commands.output import Output
-from bayesbandit.storage import files, results
+from bayesbandit.storage import netcdf, results
+from bayesbandit.storage.posteriors import read_posterior
 
 _READING = (
-    "time", "round", "chosen", "categorical", "intercept", "missing", "decimal", "dayfirst", "case",
-    "sheet",
+    "arm", "reward", "features", "propensity", "unit", "time", "round", "chosen", "categorical",
+    "intercept", "missing", "decimal", "dayfirst", "case", "sheet", "encoding",
 )  # fmt: skip
 
 
 def check(options: Namespace) -> Output:
     """Read a log, compare, and write the report and the results."""
-    out = _folder(options)
-    log, sensor = _read(options), None
-    prior = bb.Prior() if options.paper is None else bb.Prior.paper(options.paper)
-    if pairs := options.measurement_error:
-        if not all("=" in pair for pair in pairs):
-            raise ValueError("--measurement-error takes FEATURE=SD pairs")
-        sensor = bb.MeasurementError({k: float(v) for k, v in (p.rsplit("=", 1) for p in pairs)})
+    out, paths = _destinations(options, report="report.html", results="results.nc")
+    log, judged = _read(options), None
+    if options.paper is not None or options.posterior:
+        judged = (
+            read_posterior(options.posterior)
+            if options.posterior
+            else bb.Prior.paper(options.paper)
+        )
     result = bb.compare(
         log,
-        prior,
-        sensor,
+        judged,
+        _measurement_error(options.measurement_error),
         options.seed,
         reference=options.reference,
+        half_life=options.half_life,
         checkpoints=options.checkpoints,
+        draws=options.draws,
     )
     counts, notes = _left_out(log)
 
     from bayesbandit.presentation.report import render
 
-    paths = {"report": out / "report.html", "results": out / "results.nc"}
     page = render(result, options.log.name, notes)
     output.write(out, {paths["report"]: page, paths["results"]: results.encode(result)})
     lines = [wrap(result.summary), "", f"Reference: {result.reference}", *notes]
@@ -54,7 +58,8 @@ def check(options: Namespace) -> Output:
 
 def evaluate(options: Namespace) -> Output:
     """Read a log, estimate the targets' values, and write the forest plot and the results."""
-    out, log = _folder(options), _read(options, options.propensity)
+    out, paths = _destinations(options, plot="values.png", results="values.nc")
+    log = _read(options, propensity="propensity")
     labels = log["arm"].values.tolist()
     arms = {key(arm): arm for arm in labels} | {str(arm): arm for arm in labels}
 
@@ -73,7 +78,6 @@ def evaluate(options: Namespace) -> Output:
         options.prob,
         baseline=options.baseline and find(options.baseline),
     )
-    paths = {"plot": out / "values.png", "results": out / "values.nc"}
     picture = bb.plot_values(result)._repr_png_()
     output.write(out, {paths["plot"]: picture, paths["results"]: results.encode(result)})
 
@@ -84,11 +88,11 @@ def evaluate(options: Namespace) -> Output:
         f"over {result.rounds:,} rounds:\n",
         f"{'target':<{width}}{'value':>12}{f'{100 * options.prob:g}% interval':>26}{'ESS':>10}",
     ]
-    for name, one in targets.items():
-        row = f"   cannot say: {one['reason']}"
-        if one["supported"]:
-            interval = f"{one['lower']:.4g} to {one['upper']:.4g}"
-            row = f"{one['value']:>12.4g}{interval:>26}{one['ess']:>10,.0f}"
+    for name, each in targets.items():
+        row = f"   cannot say: {each['reason']}"
+        if each["supported"]:
+            interval = f"{each['lower']:.4g} to {each['upper']:.4g}"
+            row = f"{each['value']:>12.4g}{interval:>26}{each['ess']:>10,.0f}"
         lines.append(f"{name:<{width}}{row}")
     lines += ["", wrap(f"Assumed: {result.assumptions}"), *notes]
     lines += [f"{name.capitalize()}: {path}" for name, path in paths.items()]
@@ -96,21 +100,39 @@ def evaluate(options: Namespace) -> Output:
     return "\n".join(lines), record | (next(iter(targets.values())) if len(targets) == 1 else {})
 
 
-def _record(one: xr.Dataset) -> dict[str, Any]:
+def _record(target: xr.Dataset) -> dict[str, Any]:
     def plain(value: xr.DataArray) -> Any:
-        found = value.item()
-        return None if isinstance(found, float) and not math.isfinite(found) else found
+        item = value.item()
+        return None if isinstance(item, float) and not math.isfinite(item) else item
 
     names = "value", "lower", "upper", "se", "supported", "reason", "ess", "unexplored"
-    estimates = {kind: plain(one.estimate.sel(estimator=kind)) for kind in one.estimator.values}
-    weights = one.largest_weight.values.tolist()
-    return {n: plain(one[n]) for n in names} | {"estimates": estimates, "largest_weights": weights}
+    estimates = {
+        kind: plain(target.estimate.sel(estimator=kind)) for kind in target.estimator.values
+    }
+    weights = target.largest_weight.values.tolist()
+    return {n: plain(target[n]) for n in names} | {
+        "estimates": estimates,
+        "largest_weights": weights,
+    }
 
 
-def _folder(options: Namespace) -> Path:
-    out = options.out or Path(f"{options.log.name.split('.')[0]}-{options.command}")
-    output.check_folder(out)
-    return out
+def _destinations(options: Namespace, **names: str) -> tuple[Path, dict[str, Path]]:
+    """The folder and the files to write, once it is known that they can be."""
+    out = (options.out or Path(f"{options.log.name.split('.')[0]}-{options.command}")).expanduser()
+    paths = {kind: out / name for kind, name in names.items()}
+    inputs = {path.resolve() for path in (options.log, vars(options).get("posterior")) if path}
+    if taken := [path for path in paths.values() if path.resolve() in inputs]:
+        raise InputError(f"the results would replace the input {taken[0]}; choose another --out")
+    output.check(out, *paths.values())
+    return out, paths
+
+
+def _measurement_error(pairs: list[str] | None) -> Any:
+    try:
+        sds = {name: float(sd) for name, sd in (pair.rsplit("=", 1) for pair in pairs or ())}
+    except ValueError:
+        raise InputError("--measurement-error takes FEATURE=SD pairs") from None
+    return bb.MeasurementError(sds) if sds else None
 
 
 def _left_out(log: xr.Dataset) -> tuple[dict[str, int], tuple[str, ...]]:
@@ -118,14 +140,13 @@ def _left_out(log: xr.Dataset) -> tuple[dict[str, int], tuple[str, ...]]:
     return counts, tuple(f"{n:,} {name} rounds left out" for name, n in counts.items() if n)
 
 
-def _read(options: Namespace, propensity: str | None = None) -> xr.Dataset:
+def _read(options: Namespace, **defaults: Any) -> xr.Dataset:
+    given = {name: value for name in _READING if (value := vars(options).get(name)) is not None}
     if options.log.suffix.lower() != ".nc":
-        reading = {name: getattr(options, name) for name in _READING}
-        return bb.read_log(
-            options.log, options.arm, options.reward, options.features, propensity, **reading
-        )
-    if options.features is not None:
-        raise ValueError("a saved log already has its features, so --features does not apply")
-    tree, _ = files.read(options.log)  # An agent's file is its log.
+        return bb.read_log(options.log, **defaults | given)
+    if given:
+        name = next(iter(given)).replace("intercept", "no-intercept")
+        raise InputError(f"a saved log has been read already, so --{name} does not apply")
+    tree, _ = netcdf.read(options.log)  # An agent's file is its log.
     log = tree.to_dataset()
     return log.squeeze([dim for dim in ("policy", "replicate") if log.sizes.get(dim) == 1])

@@ -8,10 +8,11 @@ from bayesbandit.storage import files
 type Output = tuple[str, dict[str, Any]]
 
 
-def check_folder(out: Path) -> None:
-    """Fail before the long part, and not after it."""
-    if not (nearest := next(p for p in (out, *out.absolute().parents) if p.exists())).is_dir():
-        raise NotADirectoryError(f"cannot write to {out}: {nearest} is not a folder")
+def check(out: Path, *paths: Path) -> None:
+    """Fail before the long part, and not after it, if the folder or its files cannot be written."""
+    files.check_folder(out)
+    for path in paths if out.is_dir() else ():
+        files.check_target(path)
 
 
 def write(out: Path, contents: dict[Path, bytes]) -> None:

@@ -13,7 +13,7 @@ from bayesbandit.display import wrap
 from bayesbandit.presentation.cli import POLICIES
 from bayesbandit.presentation.commands import output
 from bayesbandit.presentation.commands.output import Output
-from bayesbandit.storage import results
+from bayesbandit.storage import files, results
 
 
 def simulate(options: Namespace) -> Output:
@@ -33,10 +33,15 @@ def simulate(options: Namespace) -> Output:
         "oracle": bb.Oracle,
     }
     policies = {n: makers[validate.one_of("a policy", n, POLICIES)]() for n in options.policies}
-    if options.out and not options.out.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {options.out}: its folder does not exist")
+    if options.out:
+        files.check_target(options.out)
     run = bb.simulate(
-        world, policies, options.horizon, options.replicates, options.seed, options.observations
+        world,
+        policies,
+        options.horizon,
+        options.replicates,
+        seed=options.seed,
+        observations=options.observations,
     )
     text, record = _summarise(run)
     if options.out:
@@ -49,7 +54,7 @@ def demo(options: Namespace) -> Output:
     """Algorithm 1 against the default: first against the truth, then as `check` would see them."""
     from bayesbandit.presentation.report import render
 
-    output.check_folder(options.out)
+    output.check(options.out)
     world = bb.World.random(seed=options.seed)
     priors = {"Algorithm 1": bb.Prior.paper(0.5), "default": bb.Prior()}
     policies = {name: bb.Thompson(prior) for name, prior in priors.items()}
@@ -63,8 +68,8 @@ def demo(options: Namespace) -> Output:
         "\nReal logs come without the truth. From one log of each, compare says:",
     ]
     contents = {options.out / "coverage.png": bb.plot_coverage(run)._repr_png_()}
-    for name, prior in priors.items():
-        result = bb.compare(logs.sel(policy=name, replicate=0), prior, seed=options.seed)
+    for name in priors:
+        result = bb.compare(logs.sel(policy=name, replicate=0), seed=options.seed)
         contents[options.out / f"{name.lower().replace(' ', '-')}.html"] = render(result, name)
         record[name] |= result.to_dict()
         lines.append(f"\n{name}\n{textwrap.indent(wrap(result.summary), '  ')}")
@@ -76,9 +81,11 @@ def reproduce(options: Namespace) -> Output:
     """Run the paper's experiments, and write each one's figure and Dataset."""
     from bayesbandit.studies.findings import findings
 
-    output.check_folder(out := options.out)
+    output.check(out := options.out)
     tables = {"eye_movements": options.eye_movements, "eeg": options.eeg}
-    tree = bb.reproduce(options.quick, options.seed, **tables, download=options.download)
+    tree = bb.reproduce(
+        options.quick, options.seed, **tables, download=options.download, encoding=options.encoding
+    )
     contents, lines, record = {}, [], {}
     for name, table in findings(tree).items():
         contents[out / f"{name}.png"] = bb.plot_paper(tree, name)._repr_png_()

@@ -10,6 +10,7 @@ from bayesbandit import validate
 from bayesbandit.checks import thresholds
 from bayesbandit.checks.comparison import Comparison
 from bayesbandit.checks.discrepancy import severity
+from bayesbandit.errors import InputError
 from bayesbandit.presentation.plots.style import (
     BAND,
     CLOSED,
@@ -91,7 +92,7 @@ def plot_decisions(result: Comparison) -> Figure:
 def plot_history(result: Comparison) -> Figure:
     """The verdict at each checkpoint, and how near its worst criterion came to the limit."""
     if result.history is None:
-        raise ValueError("plot_history needs compare(..., checkpoints=True)")
+        raise InputError("plot_history needs compare(..., checkpoints=True)")
     figure, (ax,) = panels()
     history = result.history
     ratio = history.criterion.str.contains("ratio")

@@ -8,6 +8,8 @@ from scipy import stats
 
 from bayesbandit import validate
 from bayesbandit.checks.comparison import Comparison
+from bayesbandit.errors import InputError
+from bayesbandit.online.beliefs.gaussian import t_variance
 from bayesbandit.presentation.plots.comparisons import entry_label, worst_coefficients
 from bayesbandit.presentation.plots.style import CLOSED, GUIDE, REFERENCE, Figure, legend, panels
 from bayesbandit.validate import Array
@@ -61,7 +63,7 @@ def plot_joint(result: Comparison, arm: Any = None, features: Any = None) -> Fig
     own = {entry.feature: entry for entry in entries if entry.arm == arm}
     features = list(own)[:2] if features is None else list(features)
     if len(set(features)) != 2 or not set(features) <= set(own):
-        raise ValueError(
+        raise InputError(
             f"plot_joint needs two features of arm {arm!r}, which has [{validate.listing(own)}]"
         )
     draws = np.array([own[name].draws for name in features])
@@ -82,7 +84,7 @@ def plot_joint(result: Comparison, arm: Any = None, features: Any = None) -> Fig
         heights = np.quantile(density(draws[:, ::4]), 1 - np.array(LEVELS[::-1]))
         ax.contour(*grid, density(grid.reshape(2, -1)).reshape(60, 60), heights, colors=REFERENCE)
     angle = np.linspace(0, 2 * np.pi, 200)
-    outline = root(closed.eta_cov.values * (1 - 2 / dof)) @ [np.cos(angle), np.sin(angle)]
+    outline = root(closed.eta_cov.values / t_variance(dof)) @ [np.cos(angle), np.sin(angle)]
     for level in LEVELS:
         square = stats.chi2.ppf(level, 2) if dof == np.inf else 2 * stats.f.ppf(level, 2, dof)
         ring = closed.eta_mean.values[:, None] + np.sqrt(square) * outline
@@ -102,7 +104,7 @@ def _entries(result: Comparison, most: int | None) -> Iterator[Entry]:
         eta.mean(eta.dims[2:]) - result.coefficients.reference_mean
     ) / result.coefficients.reference_sd
     if np.abs(gap).max() > 0.5:
-        raise ValueError("this comparison does not hold the draws that it compared; run it again")
+        raise InputError("this comparison does not hold the draws that it compared; run it again")
     arms, features = (result.closed.get_index(dim) for dim in ("arm", "feature"))
     draws, (mean, sd, dof) = (
         eta.values,
@@ -110,7 +112,7 @@ def _entries(result: Comparison, most: int | None) -> Iterator[Entry]:
     )
     for arm, feature in table.entry.values:
         at = arms.get_loc(arm), features.get_loc(feature)
-        closed = stats.t(dof[at[0]], mean[at], sd[at] * np.sqrt(1 - 2 / dof[at[0]]))
+        closed = stats.t(dof[at[0]], mean[at], sd[at] / np.sqrt(t_variance(dof[at[0]])))
         yield Entry(arm, feature, closed, draws[at].ravel())
 
 

@@ -7,9 +7,10 @@ import xarray as xr
 
 from bayesbandit import validate
 from bayesbandit.checks.coverage import coverage
+from bayesbandit.errors import InputError
 from bayesbandit.logs.schema import positions, unpack
-from bayesbandit.online.beliefs.posterior import describe, solve
-from bayesbandit.online.beliefs.prior import Prior, check_prior
+from bayesbandit.online.beliefs.belief import Belief, as_belief
+from bayesbandit.online.beliefs.prior import Prior
 from bayesbandit.online.simulator.simulate import checkpoint_rounds
 from bayesbandit.presentation.plots.style import (
     COLOURS,
@@ -116,7 +117,7 @@ def plot_allocation(run: xr.Dataset) -> Figure:
 
 def plot_narrowing(
     log: xr.Dataset,
-    prior: Prior | None = None,
+    prior: Belief | Prior | None = None,
     prob: float = 0.9,
     *,
     arm: Any = None,
@@ -127,15 +128,14 @@ def plot_narrowing(
     It shows one `arm`, by default the most played, and the `most` coefficients that end furthest
     from 0, in SDs.
     """
-    rows, prior, prob = unpack(log), check_prior(prior), validate.number("prob", prob, high=1)
+    rows, belief, prob = unpack(log), as_belief(prior), validate.number("prob", prob, high=1)
     arm = rows.arms[np.bincount(rows.action).argmax()] if arm is None else arm
     if arm not in rows.arms.tolist():
-        raise ValueError(f"{arm!r} is not one of the arms: {validate.listing(rows.arms)}")
+        raise InputError(f"{arm!r} is not one of the arms: {validate.listing(rows.arms)}")
     counts = checkpoint_rounds(None, len(rows), first=min(20, len(rows) // 5))
     parts = (rows.take(slice(count)) for count in counts)
     steps = [
-        describe(solve(part, prior).belief, part, prior, prob).drop_vars("eta_cov").sel(arm=arm)
-        for part in parts
+        belief.solve(part).to_dataset(prob).drop_vars("eta_cov").sel(arm=arm) for part in parts
     ]
     path = xr.concat(steps, "rounds")
     strength = np.abs(steps[-1].eta_mean / steps[-1].eta_sd).fillna(0).values
@@ -184,10 +184,10 @@ def plot_theory(found: xr.Dataset) -> Figure:
 def by_policy(run: Any, name: str) -> xr.DataArray:
     """A variable as (policy, replicate, time), whichever of the first two have been selected."""
     if not isinstance(run, xr.Dataset) or name not in run or "time" not in run[name].dims:
-        raise ValueError(f"expected a Dataset with {name} over time, such as simulate returns")
+        raise InputError(f"expected a Dataset with {name} over time, such as simulate returns")
     values = run[name]
     if extra := set(values.dims) - {"policy", "replicate", "time"}:
-        raise ValueError(f"pick one cell of the sweep first, with .sel({extra.pop()}=...)")
+        raise InputError(f"pick one cell of the sweep first, with .sel({extra.pop()}=...)")
     values = values if "policy" in values.coords else values.assign_coords(policy="log")
     missing = [dim for dim in ("policy", "replicate") if dim not in values.dims]
     return values.expand_dims(missing).transpose("policy", "replicate", "time")

@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from bayesbandit.errors import InputError
 from bayesbandit.presentation.plots.style import COLOURS, GUIDE, Figure, legend, panels, text
 
 MOST_WITH_ALL_ESTIMATORS, MOST = 8, 60
@@ -11,7 +12,7 @@ MOST_WITH_ALL_ESTIMATORS, MOST = 8, 60
 def plot_values(result: xr.Dataset) -> Figure:
     """Each target's value and interval, the highest first. A few targets get every estimator."""
     if not isinstance(result, xr.Dataset) or "supported" not in result:
-        raise ValueError("plot_values needs the result of evaluate")
+        raise InputError("plot_values needs the result of evaluate")
     result = result if "target" in result.dims else result.expand_dims("target")
     count = result.sizes["target"]
     result = result.isel(target=np.argsort(-result.value.values, kind="stable")[:MOST])

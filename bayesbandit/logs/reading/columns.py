@@ -1,0 +1,102 @@
+"""Pick the columns that a log needs from a table, and read those that hold numbers."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesbandit import validate
+from bayesbandit.errors import InputError
+from bayesbandit.logs.reading.cells import AS_CATEGORIES, Column, decimal_mark
+from bayesbandit.logs.reading.table import Table, select
+from bayesbandit.validate import Array
+
+_AMOUNTS, _LABELS = ("reward", "propensity", "chosen"), ("arm", "unit", "round")
+_SHAREABLE = "time", "unit"  # A column with one of these roles may have another, or be a feature.
+
+
+@dataclass
+class Columns:
+    """The picked columns. Each goes by its position in the table."""
+
+    roles: dict[str, int]
+    features: dict[int, Any]  # their names
+    cells: dict[int, Column]
+    numbers: dict[int, Array]  # the values of those that hold numbers
+    decimal: str | None
+
+    def of(self, role: str) -> Column:
+        """The column with a role."""
+        return self.cells[self.roles[role]]
+
+    def numbers_of(self, role: str) -> Array:
+        """Its values."""
+        return self.numbers[self.roles[role]]
+
+
+def pick_columns(
+    table: Table, named: dict[str, Any], features: Any, categorical: Any, decimal: str | None
+) -> Columns:
+    """`named` has each role's column, or None. The other arguments are those of `read_log`."""
+    roles = {role: min(select(table, name)) for role, name in named.items() if name is not None}
+    inputs = _features(table, features, roles)
+    coded = {at for name in _names(categorical) for at in select(table, name, several=True)}
+    if not coded <= set(inputs):
+        raise InputError("categorical names a column that is not among the features")
+    picked = sorted({*roles.values(), *inputs})
+    as_text = coded | {roles[role] for role in _LABELS if role in roles} - {roles.get("time")}
+    frame, shown = table.read(picked, as_text, decimal)
+    frame = _without_empty_rows(table, frame, roles["arm"])
+    cells = {at: table.column(inputs.get(at, table.names[at]), frame[at]) for at in picked}
+
+    hints = {roles[role]: "" for role in _AMOUNTS if role in roles}
+    for at in (at for at in inputs if at not in coded and not cells[at].declared):
+        if cells[at].mostly_numbers:
+            hints[at] = f"; {AS_CATEGORIES}"
+        else:
+            cells[at].refuse_quantities()
+    decimal = decimal or shown or decimal_mark([cells[at] for at in hints])
+    numbers = {at: cells[at].numbers(decimal, hint) for at, hint in sorted(hints.items())}
+    return Columns(roles, inputs, cells, numbers, decimal)
+
+
+def _names(names: Any) -> list[Any]:
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
+def _features(table: Table, features: Any, roles: dict[str, int]) -> dict[int, Any]:
+    taken = [at for role, at in roles.items() if role not in _SHAREABLE]
+    if len(set(taken)) < len(taken):
+        raise InputError("one column cannot have two roles, unless one of them is time or unit")
+    if features is None:
+        others = [n for at, n in enumerate(table.names) if at not in roles.values() and n != ""]
+        if others:
+            raise InputError(
+                "say which columns are features: those known before the choice, and no identifiers "
+                f"or later outcomes. The candidates are {validate.listing(others, 40)}"
+            )
+        return {}
+    inputs: dict[int, Any] = {}
+    for name in _names(features):
+        for at, label in select(table, name, several=True).items():
+            if at in taken and label == name:
+                raise InputError(f"column {name!r} has another role, so it cannot be a feature")
+            inputs |= {} if at in taken else {at: label}
+    validate.problem_size(1, len(inputs))
+    return inputs
+
+
+def _without_empty_rows(table: Table, frame: pd.DataFrame, arm: int) -> pd.DataFrame:
+    """A row is empty only if all of the table's named columns are, read or not."""
+    empty = table.column(table.names[arm], frame[arm]).blank.copy()
+    if empty.any():
+        others = [at for at, name in enumerate(table.names) if at not in frame and name != ""]
+        for part in [frame, *([table.read(others, set(others), ".").frame] if others else [])]:
+            rows = part[empty].astype(object).map(str, na_action="ignore")
+            empty[empty] = np.all([table.column(at, rows[at]).blank for at in rows], axis=0)
+        frame = frame[~empty]
+    if frame.empty:
+        raise InputError("the log is empty: the table has no rows")
+    return frame

@@ -1,0 +1,76 @@
+"""A table with a header, whatever it came from."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import pandas as pd
+
+from bayesbandit import validate
+from bayesbandit.errors import InputError
+from bayesbandit.logs.reading.cells import Column
+
+MAX_TITLE_LINES = 50
+
+
+class Cells(NamedTuple):
+    """Some of a table's columns, named by position. The index is what messages call each row."""
+
+    frame: pd.DataFrame
+    decimal: str | None = None  # the decimal mark, if a parser has already had to settle it
+
+
+class Table(NamedTuple):
+    """`read(positions, as_text, decimal)` gives those columns. A text file's columns in `as_text`
+    are not converted to numbers."""
+
+    names: list[Any]
+    read: Callable[[list[int], set[int], str | None], Cells]
+    delimiter: str | None = None  # of a text file
+
+    def column(self, name: Any, cells: pd.Series) -> Column:
+        """One of the columns that `read` gave."""
+        return Column(name, cells, "line" if self.delimiter else "row", self.delimiter)
+
+
+def from_frame(frame: pd.DataFrame, names: Sequence[Any] | None = None) -> Table:
+    """A table whose cells already have types."""
+
+    def read(picked: list[int], as_text: set[int], decimal: str | None) -> Cells:
+        return Cells(frame.iloc[:, picked].set_axis(picked, axis=1).infer_objects())
+
+    return Table(list(frame.columns if names is None else names), read)
+
+
+def key(name: Any) -> str:
+    """A column's name without the differences that typing brings: case, spaces and underscores."""
+    return re.sub(r"[\s_]+", " ", str(name).casefold()).strip()
+
+
+def find(names: Sequence[Any], name: Any) -> int | None:
+    """Where `name` stands among `names`: as it is, or else as typed another way."""
+    matches = [at for at, have in enumerate(names) if have == name]
+    matches = matches or [at for at, have in enumerate(names) if key(have) == key(name)]
+    if len(matches) > 1:
+        raise InputError(f"{len(matches)} columns are called {name!r}")
+    return matches[0] if matches else None
+
+
+def select(table: Table, name: Any, several: bool = False) -> dict[int, Any]:
+    """The positions that `name` picks, each with the name that it goes by from now on."""
+    if (at := find(table.names, name)) is not None:
+        return {at: name}
+    pattern = key(name).replace("[", "[[]")
+    matches = {at: n for at, n in enumerate(table.names) if fnmatch.fnmatch(key(n), pattern)}
+    if not (several and matches):
+        listed = validate.listing(table.names, 20)
+        raise InputError(f"there is no column {name!r}; the columns are {listed}")
+    return matches
+
+
+def refuse_late_header(where: str) -> NoReturn:
+    """For a header that has been found, but too far down."""
+    raise InputError(
+        f"the header is in {where}, past the limit of {MAX_TITLE_LINES}: remove what is above it"
+    )

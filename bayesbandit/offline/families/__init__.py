@@ -1,0 +1,1 @@
+"""The rewards' distributions. All that is known of a family stands in its class."""

@@ -1,0 +1,68 @@
+"""The conjugate linear model: r = yᵀη + ε, with normal noise of one variance in each block."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesbandit.logs.schema import Rows
+from bayesbandit.online.beliefs.approximation import Approximation
+from bayesbandit.online.beliefs.gaussian import Gaussian, new_gaussian, roots
+from bayesbandit.online.beliefs.normal.learner import new_learner
+from bayesbandit.online.beliefs.normal.scaling import rebuild, scale_prior
+from bayesbandit.online.beliefs.prior import FIXED, Prior, PriorArrays
+from bayesbandit.online.beliefs.statistics import Statistics, gather, new_statistics
+from bayesbandit.robust import spreads
+from bayesbandit.validate import Array
+
+SCALE_SAMPLE = 20_000  # evenly spaced rounds, which give a scale to within about 1%
+LEAST_VARYING = 1000  # A column that varies in fewer of those is measured on all rounds.
+
+
+class Normal:
+    """See `belief.OnlineModel`."""
+
+    link = "identity"
+    new_learner = staticmethod(new_learner)
+
+    @staticmethod
+    def solve(rows: Rows, prior: Prior) -> Approximation:
+        """The exact posterior."""
+        gaussian = conjugate_solution(rows, prior).gaussian
+        noise_sd = np.sqrt(gaussian.var)
+        root = roots(gaussian) * noise_sd[:, None, None]
+        return Approximation.from_root(gaussian.mean, root, gaussian.dof, rows, noise_sd=noise_sd)
+
+
+class Solution(NamedTuple):
+    """The posterior, with the statistics and the scaled prior that it came from."""
+
+    gaussian: Gaussian
+    statistics: Statistics
+    prior: PriorArrays
+    spread: Array  # (feature + 1,), the reward last; 1 under a fixed prior
+
+
+def conjugate_solution(rows: Rows, prior: Prior) -> Solution:
+    """Condition `prior` on `rows`. The references borrow their scales from this."""
+    blocks, size = prior.blocks(len(rows.arms), rows.shared), len(rows.features)
+    arrays, statistics = prior.arrays(blocks, size, rows.intercept), new_statistics(blocks, size)
+    gather(statistics, rows.chosen, rows.action, rows.reward, rows.weights)
+    spread = np.ones(size + 1)
+    if arrays.mode != FIXED:
+        columns = (_spreads(x, rows) for x in (rows.chosen, rows.reward[:, None]))
+        centre, spread, share = map(np.concatenate, zip(*columns, strict=True))
+        scale_prior(arrays, statistics, centre, spread, max(share[-1], 1 / max(len(rows), 1)))
+    gaussian = new_gaussian(blocks, size, rows.intercept)
+    rebuild(gaussian, arrays, statistics)
+    return Solution(gaussian, statistics, arrays, spread)
+
+
+def _spreads(columns: Array, rows: Rows) -> Array:
+    sample = rows.spaced(SCALE_SAMPLE)
+    measures = np.array(spreads(columns[sample], rows.intercept >= 0))
+    rare = measures[2] * len(sample) < LEAST_VARYING
+    if columns is rows.chosen and rows.intercept >= 0:
+        rare[rows.intercept] = False
+    if len(sample) < len(rows) and rare.any():
+        measures[:, rare] = spreads(np.ascontiguousarray(columns[:, rare]), rows.intercept >= 0)
+    return measures

@@ -1,0 +1,69 @@
+"""The format's version, and the step that brings a file of format 1 up to date."""
+
+import json
+from typing import Any
+
+import xarray as xr
+
+from bayesbandit.errors import InputError
+from bayesbandit.records import from_record
+from bayesbandit.storage.files import PathLike
+
+FORMAT = 2
+_SETTINGS = "world", "policy", "policies", "prior", "reference"  # the attributes that hold JSON
+_FLAGS = {
+    "Prior": ("shared", "learn"),
+    "FixedPrior": ("shared",),
+    "Reference": ("baseline", "trim"),
+    "TableWorld": ("intercept",),
+}
+
+
+def stamp(kind: str) -> dict[str, Any]:
+    """The attributes that `take_stamp` reads."""
+    return {"bayesbandit_format": FORMAT, "bayesbandit_kind": kind}
+
+
+def take_stamp(path: PathLike, attrs: dict[Any, Any]) -> tuple[int, str]:
+    """Remove our marks from a stored object's attributes, and return its format and kind."""
+    if "bayesbandit_format" not in attrs:
+        raise InputError(f"{path} was not written by bayesbandit; open it with xarray")
+    if (version := attrs.pop("bayesbandit_format")) > FORMAT:
+        raise InputError(
+            f"{path} has format {version}, from a newer bayesbandit; this one reads up to {FORMAT}"
+        )
+    return int(version), attrs.pop("bayesbandit_kind")
+
+
+def upgrade(tree: xr.DataTree, version: int) -> xr.DataTree:
+    """Add what format 1 left unsaid. A setting that is now refused becomes what it then meant."""
+    for node in reversed(list(tree.subtree)) if version == 1 else ():
+        for name in _SETTINGS:
+            if isinstance(text := node.attrs.get(name), str) and '{"type": "' in text:
+                node.attrs[name] = json.dumps(json.loads(text, object_hook=_as_meant))
+        if "reward_rank" in node and "inputs" in node.attrs:  # an agent's log
+            inputs = [one["name"] for one in json.loads(node.attrs["inputs"])]
+            added = "intercept" in node["feature"] and "intercept" not in inputs
+            node.attrs["intercept"] = "intercept" if added else ""
+        if "rhat" in node.attrs and "sample_stats" in node.children:  # a fit
+            node.attrs["sampler"] = "NUTS"
+            statistics = node["sample_stats"]
+            for name, old in (
+                ("tree_depth", "depth"),
+                ("reached_max_treedepth", "maxdepth_reached"),
+            ):
+                if old in statistics:
+                    statistics[name] = statistics[old]
+        if "verdict" in node.attrs and "closed" in node.children:  # a comparison
+            node.attrs["judged"] = repr(from_record(json.loads(node["closed"].attrs["prior"])))
+    return tree
+
+
+def _as_meant(record: dict[str, Any]) -> dict[str, Any]:
+    for name in _FLAGS.get(str(record.get("type")), ()):
+        if record[name] is not None or name not in ("shared", "learn"):
+            record[name] = bool(record[name])
+    if record.get("type") == "Reference":  # Its own settings overrode its prior's.
+        record["prior"] |= {"shared": None} if record["pooling"] else {}
+        record["prior"] |= {"sensor": None} if record["sensor"] else {}
+    return record
