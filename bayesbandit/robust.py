@@ -1,11 +1,15 @@
 """Centres and scales that a few wild rows cannot move."""
 
+from typing import Any
+
 import numpy as np
 
 from bayesbandit.compiled import ordered, step
 from bayesbandit.validate import Array
 
-CLIP_QUANTILE = 0.95
+CLIP_QUANTILE = 0.95  # so that up to one row in twenty may be wild
+RARE = 0.2  # Rewards that differ from the commonest are events, if at most this share do.
+_MULTIPLIER, _MODULUS = 48271, 2**31 - 1  # Park and Miller's minimal random number generator
 
 
 @ordered
@@ -29,7 +33,7 @@ def spreads(rows: Array, centred: bool) -> tuple[Array, Array, Array]:
                 for i in range(count // 2):
                     below = max(below, work[i])
                 centre[j] = (centre[j] + below) / 2
-        moved = 0
+        moved: Any = np.int64(0)  # A plain 0 would have `_select` compiled a second time.
         for i in range(count):
             work[moved] = abs(rows[i, j] - centre[j])
             moved += work[moved] > 0
@@ -51,7 +55,7 @@ def _select(values: Array, count: int, rank: int) -> float:
     """
     low, high, state = 0, count, 1
     while True:
-        state = state * 48271 % 2147483647  # Scattered pivots, so that sorted input is no slower.
+        state = state * _MULTIPLIER % _MODULUS  # Scattered pivots: sorted input is no slower.
         pivot = values[low + state % (high - low)]
         split = low
         for i in range(low, high):
@@ -73,6 +77,6 @@ def _select(values: Array, count: int, rank: int) -> float:
 
 
 def rare_events(reward: Array) -> Array | None:
-    """Which rewards differ from the commonest, if four in five or more are that one."""
+    """Which rewards differ from the commonest, if those are rare."""
     events = reward != np.quantile(reward, 0.5, method="lower")
-    return events if events.mean() <= 0.2 else None
+    return events if events.mean() <= RARE else None

@@ -3,19 +3,21 @@
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import islice
+from typing import Any
 
 import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, so that the controller finds it.
+from numba.core.event import Listener, install_listener
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 # Seconds before a bar appears, and between its updates. Each update adds to a redirected output.
 _WATCHED, _REDIRECTED = {"delay": 2, "mininterval": 0.1}, {"delay": 30, "mininterval": 30}
-COMPILING = "compiling, once for this installation ..."
 _BLAS_LOCK, _BLAS_LIMIT, _blas_users = threading.Lock(), ExitStack(), 0
 
 
@@ -85,21 +87,28 @@ def progress_bar(total: int, label: str, unit: str, show: bool) -> tqdm:
     )  # fmt: skip
 
 
+class _Notice(Listener):
+    """Says "compiling" once Numba has been at it for a second."""
+
+    TEXT, PATIENCE = "compiling, once for this installation ...", 1.0
+
+    def __init__(self) -> None:
+        self.since, self.said = time.monotonic(), False
+
+    def on_start(self, event: Any) -> None:
+        if not self.said and time.monotonic() > self.since + self.PATIENCE:
+            print(self.TEXT, end="" if watched() else "\n", file=sys.stderr, flush=True)
+            self.said = True
+
+    def on_end(self, event: Any) -> None:
+        """The text stays until the whole block has ended."""
+
+
 @contextmanager
 def compiling(show: bool = True) -> Iterator[None]:
-    """Say so while the block runs, if it takes long enough that it must be compiling."""
-    said = threading.Event()
-
-    def say() -> None:
-        print(COMPILING, end="" if watched() else "\n", file=sys.stderr, flush=True)
-        said.set()
-
-    timer = threading.Timer(_WATCHED["delay"], say)
-    if show:
-        timer.start()
-    try:
+    """Say so if the block compiles. Loading from the cache does not count."""
+    notice = _Notice()
+    with install_listener("numba:compile", notice) if show else ExitStack():
         yield
-    finally:
-        timer.cancel()
-        if said.is_set() and watched():
-            print("\r" + " " * len(COMPILING), end="\r", file=sys.stderr, flush=True)
+    if notice.said and watched():
+        print("\r" + " " * len(notice.TEXT), end="\r", file=sys.stderr, flush=True)

@@ -102,11 +102,16 @@ def test_a_batch_of_choices_is_the_same_as_one_at_a_time():
     assert arms_of(one.choose(y)) == [other.choose(row).arm for row in y]
 
 
-def test_the_posterior_is_that_of_the_log():
-    agent = bb.Agent(["a", "b"], 2, seed=0)
+def test_the_posterior_is_ridge_regression_on_the_rewards_that_have_come():
+    agent = bb.Agent(["a", "b"], 2, bb.Thompson(bb.Prior.fixed(0, 4, 0.5)), seed=0)
     run(agent, 300, delay=7)
     log = agent.log()
-    xr.testing.assert_identical(agent.posterior(), bb.posterior(log))
+    for at, arm in enumerate("ab"):
+        y, r = log.y.values[log.action == arm], log.reward.values[log.action == arm]
+        cov = np.linalg.inv(4 * np.eye(3) + y.T @ y / 0.25)
+        np.testing.assert_allclose(agent.posterior().eta_cov[at], cov, atol=1e-12)
+        for mean in (agent.posterior().eta_mean, agent._learner.gaussian.mean):
+            np.testing.assert_allclose(mean[at], cov @ y.T @ r / 0.25)
     assert log.n_pending == 7
     assert log.pending.values.tolist() == agent.pending
 

@@ -37,6 +37,7 @@ def test_the_closed_form_is_calibrated_under_thompson_sampling(prior):
         {},
         {"family": "student_t"},
         {"family": "bernoulli"},
+        {"family": "hurdle_gamma"},
         {"pooling": "partial"},
         {"sensor": bb.Sensor([[1, 0.5, 0], [0, 1, 1]])},
     ],

@@ -50,6 +50,10 @@ def test_strict_decides_the_exit_code(log, capsys):
         (["--paper", "0"], "v must be"),
         (["--reference", "magic"], "reference must be one of"),
         (["--measurement-error", "<b>age=50"], "as large as"),
+        (["--draws", "1"], "draws must be"),
+        (["--measurement-error", "age=lots"], "FEATURE=SD"),
+        (["--encoding", "ascii"], "not ascii text"),
+        (["--out", "/proc/results"], "cannot write to /proc/results"),
         (["--out", "my log.csv/x"], "is not a folder"),
     ],
 )
@@ -68,6 +72,9 @@ def test_simulate_saves_a_run_that_check_reads(tmp_path, capsys):
     record = json.loads(capsys.readouterr().out)
     assert record["policies"]["ucb"]["regret"] == bb.load(path).regret[0, 0, -1]
     assert main(["check", path, "--out", str(tmp_path), "--strict"]) == 0
+    assert main(["check", path, "--reward", "spend"]) == 2
+    assert main(["check", str(tmp_path / "results.nc"), "--out", str(tmp_path)]) == 2
+    assert re.search("--reward does not apply.*replace the input", capsys.readouterr().err, re.S)
 
 
 def test_the_demo_tells_its_story(tmp_path, capsys):

@@ -11,7 +11,7 @@ from scipy import stats
 
 import bayesbandit as bb
 from bayesbandit.evaluation import estimators, models
-from bayesbandit.evaluation.propensities import logged_propensities
+from bayesbandit.evaluation.propensities import Propensities, logged_propensities
 from bayesbandit.logs.schema import unpack
 from bayesbandit.presentation.cli import main
 
@@ -42,31 +42,36 @@ def uniform_log(rounds, reward, **options):
     return log.assign(propensity=("time", np.full(rounds, 1 / log.sizes["arm"])))
 
 
-def test_the_estimates_are_a_literal_reading_of_their_formulas():
-    log = play(WORLD, 120, bb.Thompson(floor=0.2))
-    found, target = bb.evaluate(log, [0.5, 0.5, 0]), np.array([0.5, 0.5, 0])
+def test_the_plain_estimates_are_their_textbook_formulas():
+    log, target = play(WORLD, 120, bb.Thompson(floor=0.2)), np.array([0.5, 0.5, 0])
     y, r, arm = log.y.values, log.reward.values, np.searchsorted(log.arm, log.action)
-    propensities = np.array(
-        [bb.Agent.from_log(log, before=t + 1).probabilities(y[t, 1:]) for t in range(120)]
-    )
-    scores, weights, refit = [], [], 1
-    for t in range(1, 120):
-        if t == refit:
-            eta, refit = bb.posterior(log.isel(time=slice(t))).eta_mean.values, int(1.3 * t) + 4
-            seen = r[:t]
-        means = (eta @ y[t]).clip(seen.min(), seen.max())
-        scores.append(
-            target @ means + target[arm[t]] / propensities[t, arm[t]] * (r[t] - means[arm[t]])
-        )
-        weights.append((1 + (target**2 / propensities[t * 3 // 4 : t]).sum(1).mean()) ** -0.5)
-    ratio = target[arm] / propensities[np.arange(120), arm]
-    value = np.average(scores, weights=weights)
-    model = (y @ bb.posterior(log).eta_mean.values.T @ target).mean()
-    expected = value, (ratio * r).mean(), np.average(r, weights=ratio), model
-    np.testing.assert_allclose(found.estimate, expected, atol=1e-5)
-    assert found.se == pytest.approx(
-        np.linalg.norm(np.multiply(weights, scores - value)) / sum(weights)
-    )
+    agents = (bb.Agent.from_log(log, before=t + 1) for t in range(120))
+    played = [agent.probabilities(y[t, 1:])[arm[t]] for t, agent in enumerate(agents)]
+    ratio, model = target[arm] / played, (y @ bb.posterior(log).eta_mean.values.T @ target).mean()
+    expected = (ratio * r).mean(), np.average(r, weights=ratio), model
+    np.testing.assert_allclose(bb.evaluate(log, target).estimate[1:], expected, atol=1e-5)
+
+
+def test_in_a_randomised_trial_the_adaptive_estimate_is_the_efficient_one():
+    """With fixed propensities, the best variance is Var(mean) + σ² / propensity (Hahn 1998)."""
+    errors, variances = [], []
+    for seed in range(300):
+        log = uniform_log(1000, lambda y, arm, rng: rng.normal(3 + 2 * y[:, 1] * arm), seed=seed)
+        found = bb.evaluate(log, 1)
+        errors.append(found.value.item() - 3), variances.append(found.se.item() ** 2)
+    best = (4 + 1 / 0.5) / 1000
+    assert abs(np.mean(errors)) < 4.5 * np.sqrt(best / 300)
+    assert np.var(errors) == pytest.approx(best, rel=4.5 * np.sqrt(2 / 300))
+    assert best < np.mean(variances) < 1.05 * best  # The first rounds have a poor model.
+
+
+def test_rounds_count_less_once_the_target_has_become_unlikely():
+    """A round's share is in proportion to 1 / √(1 + 1 / p)."""
+    rng, p = np.random.default_rng(0), np.repeat([0.5, 0.01], [10_000, 190_000])
+    arm = (rng.random(len(p)) < p).astype(int)
+    sample = estimators.Sample(arm, arm, Propensities(np.where(arm, p, 1 - p), np.c_[1 - p, p]), p)
+    shares = estimators.stabilisers(sample, np.array([[0.0, 1.0]]))
+    assert shares[5000] / shares[-1] == pytest.approx(np.sqrt(101 / 3))
 
 
 @given(st.integers(1, 1499), st.booleans())
@@ -282,6 +287,37 @@ def test_a_simulated_log_that_was_cut_or_edited_is_not_replayed(log):
         bb.evaluate(log.isel(time=slice(100, None)), "a")
     with pytest.raises(ValueError, match="was the log edited"):
         bb.evaluate(log.assign(reward=-log.reward), "a")
+
+
+def changed(log, old, new):
+    """The log as if today's rule were not the one that played it."""
+    name = "policy" if "policy" in log.attrs else "policies"
+    assert old in log.attrs[name]
+    return log.assign_attrs({name: log.attrs[name].replace(old, new)})
+
+
+def test_a_run_that_another_rule_played_is_not_weighted_by_today_s(log):
+    other = changed(log, '"explore": 1.0', '"explore": 0.9')
+    with pytest.raises(ValueError, match="cannot be rebuilt"):
+        bb.evaluate(other, "a")
+    with pytest.raises(ValueError, match="cannot be rebuilt"):
+        bb.Agent.from_log(other, before=1400)
+    with pytest.warns(UserWarning, match="first 1,500 rounds' probabilities cannot be rebuilt"):
+        assert bb.Agent.from_log(other).past_probabilities().isnull().all()
+
+
+def test_an_agent_that_another_rule_played_keeps_its_propensities():
+    agent, rng = bb.Agent(["a", "b"], 1, bb.Thompson(floor=0.1), seed=0), np.random.default_rng(0)
+    for _ in range(300):
+        agent.update(agent.choose(rng.normal(size=1)).id, rng.normal())
+    log = agent.log()
+    later = bb.Agent.from_log(other := changed(log, '"explore": 1.0', '"explore": 0.5'))
+    xr.testing.assert_equal(later.log(), log)
+    found, stored = bb.evaluate(other, "a"), bb.evaluate(log.drop_attrs(), "a")
+    xr.testing.assert_identical(found, stored)
+    decision = later.choose([0.0])
+    with pytest.warns(UserWarning, match="first 300 rounds"):
+        np.testing.assert_allclose(later.past_probabilities()[-1], decision.probabilities)
 
 
 def test_the_command(log, tmp_path, capsys):

@@ -124,6 +124,11 @@ def test_a_fit_round_trips_without_storing_pointwise_values(tree, tmp_path):
     edited["log_likelihood"] = edited["log_likelihood"].to_dataset() * 2
     bb.save(edited, tmp_path / "fit.nc")
     xr.testing.assert_equal(bb.load(tmp_path / "fit.nc"), edited)
+    for group, name in (("log_likelihood", "r"), ("posterior", "eta")):
+        edited = tree.copy(deep=True).load()
+        edited[group][name].values[0, 0] += 1  # in place, which leaves no other trace
+        bb.save(edited, tmp_path / "fit.nc")
+        xr.testing.assert_equal(bb.load(tmp_path / "fit.nc"), edited)
 
 
 def test_the_hidden_context_is_the_normal_conditional(log, tree):

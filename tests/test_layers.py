@@ -25,3 +25,10 @@ def test_no_layer_imports_a_later_one():
         barred += ["pymc", "pytensor", "arviz"] * (at < LAYERS.index("offline"))
         for path in (PACKAGE / layer).rglob("*.py"):
             assert not [name for name in imported(path) if name.startswith(tuple(barred))], path
+
+
+def test_private_interfaces_stand_in_one_folder():
+    private = "nutpie", "pytensor.link", "pytensor.graph", "pymc.logprob"
+    for path in PACKAGE.rglob("*.py"):
+        if any(name.startswith(private) for name in imported(path)):
+            assert path.parent == PACKAGE / "offline" / "sampling", path

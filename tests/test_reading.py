@@ -61,7 +61,9 @@ def test_a_frame_becomes_a_log():
         "Export of arm, reward and more\n\n" + CSV,
         "Quarter 3,,,,\n,,,,\n" + CSV,
         CSV.encode("utf-8-sig"),
-        CSV.encode("utf-16"),
+        CSV.replace(",Oslo", ', "Oslo"'),
+        CSV.replace("member", 'member,"a note\non two lines"').replace("e\n", "e,\n"),
+        CSV.replace("\n", "\r"),
     ],
     ids=lambda content: "",
 )
@@ -193,7 +195,7 @@ def test_features_are_never_guessed():
         ("arm,reward,p\na,1,0.5\nb,1,0\n", {"features": [], "propensity": "p"}, "line 3: a prop"),
         (LONG, {"features": [], "round": "visit"}, "lines 4, 5: a round needs exactly one"),
         (LONG + "v3,a,0,,1\n", {"features": [], "round": "visit"}, "lists an arm twice"),
-        (b"\x00\x01\x02\xff" * 50, {}, "not text|no column"),
+        (b"\x00\x01\x02\xff" * 50, {}, "not UTF-8 text"),
     ],
     ids=lambda value: "",
 )

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 import xarray as xr
 from conftest import play
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import bayesbandit as bb
 from bayesbandit.records import from_record
+from bayesbandit.runtime import serial_blas
 
 POLICIES = {"ts": bb.Thompson(), "uniform": bb.Uniform(), "oracle": bb.Oracle()}
 
@@ -115,3 +117,15 @@ def test_ctrl_c_stops_the_threads():
 def test_bad_input_names_its_cause(options, message):
     with pytest.raises(ValueError, match=message):
         bb.simulate(bb.World.random(), **options)
+
+
+def test_overlapping_calls_give_blas_its_threads_back():
+    def threads():
+        return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+    with threadpool_limits(2, "blas"):
+        first, second = serial_blas(), serial_blas()
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert set(threads()) == {1}
+        second.__exit__(None, None, None)
+        assert set(threads()) == {2}

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -105,6 +106,58 @@ def test_saving_keeps_a_private_file_private(run, tmp_path):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.parametrize(
+    "attrs",
+    [
+        {"units": "days since launch"},
+        {"units": "days since 2020-01-01"},
+        {"units": "seconds"},
+        {"scale_factor": 10, "add_offset": 1},
+        {"missing_value": 2},
+        {"tags": ["x"], "levels": [1, 2]},
+    ],
+)
+def test_a_users_own_attributes_change_nothing(run, tmp_path, attrs):
+    data = run.assign(age=("row", [1, 2, 3], attrs), wait=("row", np.array([1, 2, "NaT"], "m8[s]")))
+    bb.save(data, tmp_path / "data.nc")
+    xr.testing.assert_identical(bb.load(tmp_path / "data.nc"), data)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        xr.Dataset({"x": ("a/b", [1])}),
+        xr.Dataset({"a/b": ("x", [1])}),
+        xr.Dataset({"x": ("row", np.array(["a", None], object))}),
+        xr.Dataset({"x": ("row", [1.0, np.nan], {"coordinates": "y"}), "y": ("row", [1, 2])}),
+    ],
+)
+def test_what_could_not_be_loaded_whole_is_not_saved(tmp_path, data):
+    with pytest.raises(bb.InputError, match="netCDF"):
+        bb.save(data, tmp_path / "data.nc")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a named pipe")
+def test_a_pipe_is_not_replaced(run, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(OSError, match="a pipe or a device"):
+        bb.save(run, pipe)
+    assert pipe.is_fifo()
+
+
+def test_settings_that_format_1_allowed_become_what_they_meant(tmp_path):
+    fit, agent = (xr.load_datatree(STORED / name).copy() for name in ("fit.nc", "agent.nc"))
+    reference = json.loads(fit.attrs["reference"]) | {"pooling": "none", "trim": ""}
+    reference["prior"]["shared"] = True
+    fit.attrs["reference"] = json.dumps(reference)
+    agent.attrs["policy"] = agent.attrs["policy"].replace('"shared": null', '"shared": "no"')
+    for name, tree in (("fit.nc", fit), ("agent.nc", agent)):
+        tree.to_netcdf(tmp_path / name)
+    xr.testing.assert_equal(*(bb.load(at / "fit.nc").log_likelihood for at in (tmp_path, STORED)))
+    assert bb.load(tmp_path / "agent.nc").policy.prior.shared is True
+
+
 def test_files_of_format_1_still_open():
     """These files are never written again: they stand for what users have stored."""
     world, table = bb.load(STORED / "world.nc"), bb.load(STORED / "table.nc")
@@ -127,3 +180,7 @@ def test_files_of_format_1_still_open():
     assert bb.hidden_context(fit, time=1).shape == (2, 20, 1)
     assert (result.verdict, result.history.sizes["checkpoint"]) == ("inconclusive", 2)
     assert result.fit.posterior_predictive.r.values.shape == (2, 20, 12)
+    assert (result.judged, result.to_dict()["sampler"]) == ("Prior()", "NUTS")
+    assert not fit.sample_stats.reached_max_treedepth.any()
+    with pytest.warns(UserWarning, match="first 4 rounds"):  # which it took over from a table
+        assert np.isfinite(agent.past_probabilities().sel(time=[5, 6, 7])).all()

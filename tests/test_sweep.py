@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -24,7 +25,7 @@ def small(**options):
 
 
 def finished(store):
-    return zarr.open_array(store / "finished")[:].sum() if store.exists() else 0
+    return zarr.open_array(store / "finished")[:].sum() if (store / "finished").exists() else 0
 
 
 def wait_for_a_cell(store):
@@ -91,6 +92,30 @@ def test_another_folder_is_left_alone(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.txt"]
 
 
+def test_the_users_folder_stays_as_it_is(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.chmod(0o750)
+    before = tmp_path.stat()
+    first = small(store=".")
+    assert (Path().stat().st_ino, Path().stat().st_mode) == (before.st_ino, before.st_mode)
+    shutil.rmtree("finished")  # as a kill while the store is being made leaves it
+    xr.testing.assert_identical(small(store="."), first)
+    xr.testing.assert_equal(bb.load(".").regret, first.regret)
+
+
+def test_a_cell_is_on_disk_before_it_is_flagged(tmp_path, monkeypatch):
+    synced, fsync = {}, os.fsync
+
+    def watch(descriptor):
+        synced.setdefault(os.fstat(descriptor).st_ino, len(list(tmp_path.glob("finished/c/*/*"))))
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", watch)
+    cells = small(store=tmp_path).regret[..., 0, 0, 0].size
+    flagged = [synced[path.stat().st_ino] for path in tmp_path.glob("regret/c/*/*/0/0/0")]
+    assert sorted(flagged) == list(range(cells))
+
+
 def test_after_a_kill_it_resumes_without_redoing_cells(tmp_path, whole):
     store = tmp_path / "sweep.zarr"
     script = f"import bayesbandit as bb; bb.sweep(bb.World.random, store={str(store)!r}, **{LONG})"
@@ -138,6 +163,7 @@ def test_a_store_of_format_1_still_opens():
     ("options", "message"),
     [
         ({"grid": {"time": [1]}}, "uses the name 'time'"),
+        ({"worlds": lambda **point: bb.World.random(seed=0), "grid": {"a/b": [1]}}, "of 'a/b'"),
         ({"grid": {"n_arms": [2, 2]}}, "must be distinct"),
         ({"grid": {"n_arms": range(2, 2000)}, "replicates": 1000}, "limit of 1,000,000"),
         ({"policies": bb.Thompson(floor=0.4)}, "3 arms cannot"),

@@ -59,7 +59,7 @@ def stabilisers(sample: Sample, weights: Array) -> Array:
         spread = (weights[:, used] ** 2 / every[:, used].clip(1 / count)).sum(1)
         spread = recent(spread, starts) / (ends - starts).clip(1)
     else:
-        # Only played arms show, so look further back. Few plays mean small propensities, even unseen.
+        # Only played arms show, so look further back. Few plays mean a low propensity.
         starts, ratio = (ends * (1 - RECENT_PLAYED)).astype(int), sample.ratio(weights)
         length = (ends - starts).clip(1)
         mass = recent(np.abs(weights[:, used]).sum(1), starts)

@@ -193,7 +193,11 @@ def pack(
         "action": (("time",), arms.take(action)),
         **extras,
     }
-    coords = {"time": time, "arm": arms, "feature": np.array(features)}
+    coords: dict[str, Any] = {
+        "time": pd.Index(time, copy=False),
+        "arm": arms,
+        "feature": np.array(features),
+    }
     waiting = np.isnan(reward)
     if waiting.any():
         coords |= {"time": time[~waiting], "pending": time[waiting]}

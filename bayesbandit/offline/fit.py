@@ -26,6 +26,7 @@ from bayesbandit.records import to_json, to_record
 OWN_COPIES, NUTS_COPIES = 2.5, 5
 HEADROOM = 2**29  # bytes, for compiling and for threads
 EXACT = 1e-7  # A residual SD below this share of the rewards' own is only rounding.
+SETTLING_ROWS = 50  # beyond its features, from which an arm's log noise SD is about normal
 LEAST_SPARE_ROWS = 3  # With fewer, an exact fit may be chance.
 
 
@@ -79,11 +80,12 @@ def run(pilot: Pilot, sampling: Sampling) -> xr.DataTree:
     if problem.family.additive and not problem.family.conjugate:
         _refuse_exact_fit(problem)
     check_memory(problem, sampling)
-    for attempt, effort in enumerate(sampling.efforts(problem.location.mean.size)):
+    for attempt, effort in enumerate(
+        sampling.efforts(problem.location.mean.size, _nearly_normal(pilot))
+    ):
         if attempt and _memory(problem, sampling, effort) > memory.available():
             break
-        quick = sampling.method == "auto" and not attempt
-        draws, taken = routes.sample(pilot, sampling, effort, quick)
+        draws, taken = routes.sample(pilot, sampling, effort)
         groups, statistics = label(pilot, draws.values), draws.sample_stats
         checked = health(groups["posterior"], statistics)
         if not checked.problems or statistics.reached_max_treedepth.mean() > 0.5:  # past mending
@@ -97,6 +99,13 @@ def run(pilot: Pilot, sampling: Sampling) -> xr.DataTree:
     if problem.sensing:
         tree.attrs["mu"] = problem.sensing.mu_note or "μ is identified"
     return attach_pointwise(tree, problem)
+
+
+def _nearly_normal(pilot: Pilot) -> bool:
+    problem, sensing = pilot.problem, pilot.problem.sensing
+    plain = not sensing or (not sensing.learned and sensing.estimate.gaussian)
+    settled = problem.count.min() >= len(problem.rows.features) + SETTLING_ROWS
+    return bool(pilot.exact and plain and settled and problem.reference.pooling != "partial")
 
 
 def check_memory(problem: Problem, sampling: Sampling) -> None:

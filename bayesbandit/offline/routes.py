@@ -38,15 +38,14 @@ class Route(NamedTuple):
     pareto_k: float = np.nan
 
 
-def sample(
-    pilot: Pilot, sampling: Sampling, effort: Effort, quick: bool
-) -> tuple[Draws, list[Route]]:
-    """Draws of all blocks. Only if `quick` is Metropolis tried."""
+def sample(pilot: Pilot, sampling: Sampling, effort: Effort) -> tuple[Draws, list[Route]]:
+    """Draws of all blocks, and how each was sampled."""
     problem, rng = pilot.problem, np.random.default_rng(sampling.seed)
     draws, routes = Draws(problem.blocks), [Route()] * problem.blocks
     everything = list(range(problem.blocks))
     groups = [everything] if problem.tied else [[block] for block in everything]
-    if quick and not (pilot.exact or problem.sensing or problem.reference.pooling == "partial"):
+    only_nuts = pilot.exact or problem.sensing or problem.reference.pooling == "partial"
+    if sampling.method == "auto" and not only_nuts:
         with (
             ThreadPoolExecutor(runtime.cores()) as pool,
             runtime.progress_bar(

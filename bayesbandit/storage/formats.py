@@ -61,7 +61,7 @@ def upgrade(tree: xr.DataTree, version: int) -> xr.DataTree:
 
 def _as_meant(record: dict[str, Any]) -> dict[str, Any]:
     for name in _FLAGS.get(str(record.get("type")), ()):
-        if record[name] is not None or name not in ("shared", "learn"):
+        if record.get(name) is not None or name not in ("shared", "learn"):
             record[name] = bool(record[name])
     if record.get("type") == "Reference":  # Its own settings overrode its prior's.
         record["prior"] |= {"shared": None} if record["pooling"] else {}

@@ -28,6 +28,8 @@ def save(obj: Any, path: files.PathLike) -> None:
 def encode(obj: Any) -> bytes:
     """What `save` writes."""
     if isinstance(obj, xr.Dataset):
+        if odd := [name for name in (*obj.variables, *obj.dims) if "/" in str(name)]:
+            raise InputError(f"netCDF cannot hold a name with a slash, such as {odd[0]!r}")
         return netcdf.encode(xr.DataTree(obj), "dataset")
     if isinstance(obj, xr.DataTree):
         return netcdf.encode(_without_pointwise(obj), "tree")

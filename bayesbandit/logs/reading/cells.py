@@ -2,11 +2,12 @@
 
 import datetime
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -35,28 +36,41 @@ SAMPLE = 1000  # rows that say whether a column holds such quantities
 AS_CATEGORIES = "to take each value as a category, list the column in categorical"
 
 
+class Origin(NamedTuple):
+    """Where cells come from."""
+
+    delimiter: str | None = None  # of a text file, whose cells have no types of their own
+    lines: Callable[[Any], Array] | None = None  # in that file, from the rows' labels
+
+
+TYPED = Origin()  # a frame, or a file whose cells have types
+
+
 @dataclass
 class Column:
     """One column, with what a message needs to point at its rows."""
 
     name: Any
     cells: pd.Series
-    row_word: str | None = "row"  # "line" in a text file, or None for a lone cell
-    delimiter: str | None = None  # of a text file, whose cells have no types of their own
+    origin: Origin | None = TYPED  # None for cells that stand in no table
 
     def __post_init__(self) -> None:
+        self.delimiter = self.origin.delimiter if self.origin else None
         categorical = isinstance(self.cells.dtype, pd.CategoricalDtype)
         self.declared = categorical and not self.delimiter  # as holding categories
         if categorical and types.is_numeric_dtype(self.cells.cat.categories):
             self.cells = pd.to_numeric(self.cells.astype(object))
+        self.complete = False  # whether `numbers` has found that no cell is missing
         if types.is_complex_dtype(self.cells):
             raise InputError(f"column {self.name!r} holds complex numbers")
 
     def refuse(self, bad: Any, problem: str) -> NoReturn:
         """Raise an error that names the rows marked in `bad`."""
-        rows = self.cells.index[np.asarray(bad)]
-        where = f", {self.row_word}{'s' * (len(rows) > 1)} {validate.listing(rows)}"
-        raise InputError(f"column {self.name!r}{where if self.row_word else ''}: {problem}")
+        rows, where = self.cells.index[np.asarray(bad)], ""
+        if self.origin:
+            word, rows = ("line", lines(rows)) if (lines := self.origin.lines) else ("row", rows)
+            where = f", {word}{'s' * (len(rows) > 1)} {validate.listing(rows)}"
+        raise InputError(f"column {self.name!r}{where}: {problem}")
 
     def refuse_text(self, bad: Array, problem: str) -> None:
         """Likewise for any distinct texts marked in `bad`, quoting the first."""
@@ -71,6 +85,10 @@ class Column:
 
     @cached_property
     def _factorised(self) -> tuple[Array, pd.Index]:
+        if self.delimiter and isinstance(self.cells.dtype, pd.CategoricalDtype):  # by the parser
+            codes, values = self.cells.array.codes, self.cells.array.categories
+            if isinstance(self.cells.index, pd.RangeIndex):  # No row is gone, so all are used.
+                return codes.astype(np.intp), values
         try:
             return pd.factorize(self.cells)
         except TypeError:
@@ -92,7 +110,7 @@ class Column:
         """Whether each cell is empty."""
         if self.numeric:
             return self.cells.isna().to_numpy()
-        return (self.distinct[1] == "").to_numpy()[self.distinct[0]]
+        return (self.distinct[1] == "").to_numpy().take(self.distinct[0])
 
     @cached_property
     def readings(self) -> numbers.Readings:
@@ -142,8 +160,10 @@ class Column:
                 )
                 self.refuse_text(other, f"is not in {signs[0]}, as other cells are")
             values = values[self.distinct[0]]
-        if max(np.fmax.reduce(values), -np.fmin.reduce(values)) >= validate.MAX_MAGNITUDE:
-            huge = np.abs(values) >= validate.MAX_MAGNITUDE
+        with np.errstate(over="ignore"):  # One fast pass clears nearly every column.
+            small = np.einsum("i,i", values, values) < validate.MAX_MAGNITUDE**2
+        self.complete = bool(small)  # A NaN would have spoiled the sum.
+        if not small and (huge := np.abs(values) >= validate.MAX_MAGNITUDE).any():
             self.refuse(huge, f"the value is {validate.TOO_LARGE}")
         return values
 
@@ -155,7 +175,7 @@ class Column:
             return codes, [int(v) for v in values] if whole else values.tolist()
         codes, text = self.distinct
         self.refuse_text(text.str.fullmatch(_SHEET_ERROR).to_numpy(), "is a spreadsheet's error")
-        if case != "keep":
+        if case != "keep" and folded(text).nunique() < text.nunique():
             counts = np.roll(np.bincount(codes + 1, minlength=len(text)), -1)
             ranked = text.iloc[np.argsort(-counts, kind="stable")]
             usual = ranked.groupby(folded(ranked)).transform("first").sort_index()
@@ -168,7 +188,7 @@ class Column:
         if self.delimiter and values.dropna().str.fullmatch(r"(0|-?[1-9]\d{0,17})(\.0)?").all():
             values = values.str.removesuffix(".0").astype("int64[pyarrow]")
         merged, labels = pd.factorize(values, sort=True)
-        return merged[codes], labels.tolist()
+        return merged.take(codes), labels.tolist()
 
 
 def as_text(cell: Any) -> str:

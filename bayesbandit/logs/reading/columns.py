@@ -48,8 +48,15 @@ def pick_columns(
     picked = sorted({*roles.values(), *inputs})
     as_text = coded | {roles[role] for role in _LABELS if role in roles} - {roles.get("time")}
     frame, shown = table.read(picked, as_text, decimal)
-    frame = _without_empty_rows(table, frame, roles["arm"])
-    cells = {at: table.column(inputs.get(at, table.names[at]), frame[at]) for at in picked}
+
+    def columns(frame: pd.DataFrame) -> dict[int, Column]:
+        return {at: table.column(inputs.get(at, table.names[at]), frame[at]) for at in picked}
+
+    cells = columns(frame)
+    if (no_arm := cells[roles["arm"]].blank).any():
+        cells = columns(frame := frame[~_empty_rows(table, frame, no_arm)])
+    if frame.empty:
+        raise InputError("the log is empty: the table has no rows")
 
     hints = {roles[role]: "" for role in _AMOUNTS if role in roles}
     for at in (at for at in inputs if at not in coded and not cells[at].declared):
@@ -88,15 +95,11 @@ def _features(table: Table, features: Any, roles: dict[str, int]) -> dict[int, A
     return inputs
 
 
-def _without_empty_rows(table: Table, frame: pd.DataFrame, arm: int) -> pd.DataFrame:
+def _empty_rows(table: Table, frame: pd.DataFrame, candidates: Array) -> Array:
     """A row is empty only if all of the table's named columns are, read or not."""
-    empty = table.column(table.names[arm], frame[arm]).blank.copy()
-    if empty.any():
-        others = [at for at, name in enumerate(table.names) if at not in frame and name != ""]
-        for part in [frame, *([table.read(others, set(others), ".").frame] if others else [])]:
-            rows = part[empty].astype(object).map(str, na_action="ignore")
-            empty[empty] = np.all([table.column(at, rows[at]).blank for at in rows], axis=0)
-        frame = frame[~empty]
-    if frame.empty:
-        raise InputError("the log is empty: the table has no rows")
-    return frame
+    empty = candidates.copy()
+    others = [at for at, name in enumerate(table.names) if at not in frame and name != ""]
+    for part in [frame, *([table.read(others, set(others), ".").frame] if others else [])]:
+        rows = part[empty].astype(object).map(str, na_action="ignore")
+        empty[empty] = np.all([table.column(at, rows[at]).blank for at in rows], axis=0)
+    return empty

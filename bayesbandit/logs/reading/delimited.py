@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -14,12 +14,13 @@ import pyarrow.csv
 
 from bayesbandit.errors import InputError
 from bayesbandit.logs.reading import numbers, quotes
+from bayesbandit.logs.reading.cells import Origin
 from bayesbandit.logs.reading.table import MAX_TITLE_LINES, Cells, Table, key, refuse_late_header
 from bayesbandit.validate import Array
 
 DELIMITERS = ",;\t| "
 HEAD = 2**20  # bytes in which the header must lie
-BLOCK, MAX_ROW = 2**20, 2**26  # bytes that Arrow parses at a time: usually, and for very long rows
+BLOCK, MAX_ROW = 2**21, 2**26  # bytes that Arrow parses at a time: usually, and for very long rows
 SAMPLE = 100  # rows in which the decimal mark is first looked for
 _LABELS = pa.dictionary(pa.int32(), pa.string())
 
@@ -36,7 +37,8 @@ def open_delimited(data: Any, wanted: set[str]) -> Table:
     """The table in UTF-8 `data`, whose header has the `wanted` names."""
     header = _header(bytes(data[:HEAD]), wanted)
     spans = list(quotes.unusual_cells(data, header.end, header.delimiter, len(header.names)))
-    return Table(header.names, _Body(data, header, spans).read, header.delimiter)
+    body = _Body(data, header, spans)
+    return Table(header.names, body.read, Origin(header.delimiter, body.lines))
 
 
 def _header(head: bytes, wanted: set[str]) -> Header:
@@ -86,23 +88,24 @@ class _Body:
     data: Any
     header: Header
     spans: list[quotes.Span]
+    skipped: set[str] = field(default_factory=set)  # empty rows with too few or too many fields
 
     def read(self, picked: list[int], as_text: set[int], decimal: str | None) -> Cells:
         amounts = set(picked) - as_text
         sample = islice(_records(self.data, self.header.end, self.header.delimiter), SAMPLE)
         decimal = decimal or numbers.shown_mark(
-            field for row in sample for at, field in enumerate(row) if at in amounts
+            cell for row in sample for at, cell in enumerate(row) if at in amounts
         )
-        body, skipped = self._unpadded(), set[str]()
+        body = self._unpadded()
         if not body.size:
             return Cells(pd.DataFrame(columns=picked))
-        table = self._parse(body, picked, as_text, decimal or ".", skipped)
+        table = self._parse(body, picked, as_text, decimal or ".")
         # Until something shows the mark, 1.200 may be twelve hundred, so it has to stay text.
-        floats = {int(field.name) for field in table.schema if pa.types.is_floating(field.type)}
+        floats = {int(each.name) for each in table.schema if pa.types.is_floating(each.type)}
         if floats and not decimal:
-            table = self._parse(body, picked, as_text | floats, ".", skipped)
+            table = self._parse(body, picked, as_text | floats, ".")
         frame = table.to_pandas(split_blocks=True).set_axis(picked, axis=1)
-        return Cells(frame.set_axis(self._lines(len(frame), skipped)), decimal)
+        return Cells(frame, decimal)
 
     def _unpadded(self) -> pa.Buffer:
         """The rows, with no spaces before a quoted cell, and no empty lines at the end."""
@@ -114,9 +117,8 @@ class _Body:
         return pa.py_buffer(parts[0] if len(parts) == 1 else b"".join(parts))
 
     def _parse(
-        self, body: pa.Buffer, picked: list[int], as_text: set[int], decimal: str, skipped: set[str]
+        self, body: pa.Buffer, picked: list[int], as_text: set[int], decimal: str
     ) -> pa.Table:
-        """Empty rows with too few or too many fields are left out, and added to `skipped`."""
         names, delimiter, _ = self.header
         ragged: list[Any] = []
 
@@ -124,11 +126,11 @@ class _Body:
             if row.text.strip(delimiter + " \t"):
                 ragged.append(row)
                 return "error"
-            skipped.add(row.text)
+            self.skipped.add(row.text)
             return "skip"
 
         parsing = pyarrow.csv.ParseOptions(
-            delimiter,
+            delimiter=delimiter,
             newlines_in_values=bool(self.spans),
             ignore_empty_lines=False,  # so that rows keep their line numbers
             invalid_row_handler=uneven,
@@ -150,7 +152,7 @@ class _Body:
                 if ragged:
                     raise InputError(self._describe(ragged[0])) from None
                 if "straddl" not in str(error):  # Arrow's word for a row longer than a block
-                    raise
+                    raise InputError(f"the rows cannot be parsed: {error}") from None
         raise InputError(f"a row is longer than the limit of {MAX_ROW // 2**20} MB")
 
     def _describe(self, row: Any) -> str:
@@ -162,17 +164,11 @@ class _Body:
             f"{row.expected_columns}: {row.text[:100]!r}"
         )
 
-    def _lines(self, count: int, skipped: set[str]) -> pd.Index | Array:
-        """The line on which each of the `count` rows starts."""
-        first = quotes.line_number(self.data, self.header.end)
-        if not self.spans and not skipped:
-            return pd.RangeIndex(first, first + count)
-        ends = quotes.LINE_END.finditer(self.data, self.header.end)
-        starts = np.fromiter((end.end() for end in ends), np.int64)
-        starts = np.concatenate([[self.header.end], starts])
-        edges = [edge for span in self.spans for edge in (span.start, span.end)]
-        is_row = np.searchsorted(edges, starts) % 2 == 0
-        if skipped:
-            lines = self.data[self.header.end :].splitlines()
-            is_row[: len(lines)] &= [line.decode() not in skipped for line in lines]
-        return first + np.flatnonzero(is_row)[:count]
+    def lines(self, rows: Any) -> Array:
+        """The lines on which `rows` start. Only a message needs them."""
+        lines = self.data[self.header.end :].splitlines(keepends=True)
+        starts = self.header.end + np.cumsum([0, *map(len, lines[:-1])])
+        edges = [edge for span in self.spans for edge in (span.start + 1, span.end)]
+        is_row = np.searchsorted(edges, starts, side="right") % 2 == 0
+        is_row &= [line.decode().rstrip("\r\n") not in self.skipped for line in lines]
+        return quotes.line_number(self.data, self.header.end) + np.flatnonzero(is_row)[rows]

@@ -36,13 +36,14 @@ def _patterns(delimiter: str) -> Patterns:
     ends = re.escape(delimiter).encode() + rb"\r\n"
     space = b"" if delimiter == " " else b" *+"
     quoted = rb'"(%s)"%s(?![^%s])' % (_INSIDE, space, ends)
-    on_one_line = rb'(?<![^%s])"(?:[^"\r\n]++|"")*+"[^%s]*+' % (ends, ends)
+    # A quoted cell on one line, with any quotes that it doubles; or a quote within a word.
+    harmless = rb'"(?:(?<![^%s]")[^"\r\n]*+"(?:"[^"\r\n]*+")*+(?!")|(?<=[^ %s]"))' % (ends, ends)
     return Patterns(
         re.compile(
             rb"(?:%s%s|([^%s]*+))(%s)?" % (space, quoted, ends, re.escape(delimiter).encode())
         ),
         re.compile(quoted),
-        re.compile(rb'(?:[^"]++|%s|(?<=[^ %s])")*+' % (on_one_line, ends)),
+        re.compile(rb'[^"]*+(?:%s[^"]*+)*+' % harmless),
     )
 
 

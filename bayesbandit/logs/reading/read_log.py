@@ -163,7 +163,8 @@ def _spoiled(columns: Columns, group: Array, rounds: int, missing: str) -> Array
     """Which rounds are to be dropped for an empty feature."""
     spoiled = np.zeros(rounds, bool)
     for at in columns.features if missing != "impute" else ():
-        column = columns.cells[at]
+        if (column := columns.cells[at]).complete:
+            continue
         if (gaps := np.isnan(columns.numbers[at]) if at in columns.numbers else column.blank).any():
             if missing == "error":
                 column.refuse(gaps, "the value is missing; set missing to 'drop' or 'impute'")
@@ -205,5 +206,6 @@ def _design(
             values.append(inputs[-1].positions(codes[kept], labels))
         elif not (intercept and name == INTERCEPT and (columns.numbers[at] == 1).all()):
             values.append(columns.numbers[at][kept])
-            inputs.append(Input.of_numbers(name, values[-1]))
+            complete = columns.cells[at].complete
+            inputs.append(Input(str(name)) if complete else Input.of_numbers(name, values[-1]))
     return Design(tuple(inputs), intercept, Spelling(columns.decimal, case)), values

@@ -9,13 +9,13 @@ import pandas as pd
 
 from bayesbandit import validate
 from bayesbandit.errors import InputError
-from bayesbandit.logs.reading.cells import Column
+from bayesbandit.logs.reading.cells import TYPED, Column, Origin
 
 MAX_TITLE_LINES = 50
 
 
 class Cells(NamedTuple):
-    """Some of a table's columns, named by position. The index is what messages call each row."""
+    """Some of a table's columns, named by position. The index labels the rows for messages."""
 
     frame: pd.DataFrame
     decimal: str | None = None  # the decimal mark, if a parser has already had to settle it
@@ -27,11 +27,11 @@ class Table(NamedTuple):
 
     names: list[Any]
     read: Callable[[list[int], set[int], str | None], Cells]
-    delimiter: str | None = None  # of a text file
+    origin: Origin = TYPED
 
     def column(self, name: Any, cells: pd.Series) -> Column:
         """One of the columns that `read` gave."""
-        return Column(name, cells, "line" if self.delimiter else "row", self.delimiter)
+        return Column(name, cells, self.origin)
 
 
 def from_frame(frame: pd.DataFrame, names: Sequence[Any] | None = None) -> Table:

@@ -34,7 +34,8 @@ class Hurdle(Family):
         """Its log density."""
 
     def log_kernel(self, r: Array, p: Values) -> Array:
-        return _GATE.log_kernel(r, p) + (r > 0) * self._log_amount(np.where(r > 0, r, 1), p)
+        amount = self._log_amount(np.where(r > 0, r, 1), p._replace(second=(r > 0) * p.second))
+        return _GATE.log_kernel(r, p) + (r > 0) * amount
 
     def parts(self) -> list[Part]:
         amount = Part(("second", "scale"), self._log_amount, positive_only=True)

@@ -78,7 +78,10 @@ def _add_statistics(target: Target, pilot: Pilot, level: int) -> None:
     qr, size = problem.closed.statistics.root, len(problem.rows.features)
     first = qr[:, :size, [problem.rows.intercept] if level else []]
     shift = first * sensing.offset / target.data["constant"] if level else 0.0
-    root = np.concatenate([first, qr[:, :size, sensing.sensed] - shift], axis=-1)
+    slopes = qr[:, :size, sensing.sensed] - shift
+    if not sensing.learned:  # η = Dᵀμ, so let it act on μ.
+        slopes = slopes @ sensing.estimate.predictor.T
+    root = np.concatenate([first, slopes], axis=-1)
     target.data |= {"root": root, "aim": qr[:, :size, size], "count": problem.count}
     target.data["rest"] = qr[:, size, size] ** 2
 
@@ -147,9 +150,12 @@ def _declare(graph: Graph, form: Form) -> None:
         slopes, hidden_var = learned_sensor.declare(graph, form.factors, mu)
     graph.kept |= {"coefficients": coefficients, "slopes": slopes, "hidden_var": hidden_var}
     if "root" in data:
-        eta = pt.concatenate([coefficients[:, : form.level], slopes], axis=1)
-        squares = ((data["aim"] - block_matvec(data["root"], eta)) ** 2).sum(1) + data["rest"]
-        given_y.normal_likelihood(graph, squares, scale**2 + hidden_var)
+        acted_on, variance = coefficients, pt.exp(2 * graph.free["scale"])  # s²
+        if "predictor" not in data:
+            acted_on = pt.concatenate([coefficients[:, : form.level], slopes], axis=1)
+            variance = scale**2 + hidden_var
+        misses = data["aim"] - block_matvec(data["root"], acted_on)
+        given_y.normal_likelihood(graph, (misses**2).sum(1) + data["rest"], variance)
         return
 
     # x is integrated out: given y, xᵀμ is a mixture of normals, (row, component).

@@ -169,7 +169,7 @@ class Pilot:
         inverse = np.linalg.pinv(predictor.factor, rtol=0) / predictor.stretch[:, None, None]
         old = np.matvec(fit.rotation, np.vecmat(self.coefficients[name] - predictor.mean, inverse))
         step, before = fit.peak(noise) - old, self._fit(self.values) - (old**2).sum(1) / 2
-        for _ in range(MOST_HALVINGS):
+        for left in reversed(range(MOST_HALVINGS + 1)):
             self.standard[name] = old + step
             self.coefficients[name] = fit.coefficients(old + step)
             linear = self._linear(name, self.coefficients[name])
@@ -177,7 +177,7 @@ class Pilot:
             better = self._fit(self.values) - ((old + step) ** 2).sum(1) / 2 >= before - 1e-6
             if better.all():
                 break
-            step[~better] /= 2
+            step[~better] *= 0.5 if left > 1 else 0.0
         return float(np.abs(step * np.hypot(1, fit.strength / noise[:, None])).max())
 
     def _newton(self, name: str) -> float:

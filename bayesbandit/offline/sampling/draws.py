@@ -35,6 +35,8 @@ class Effort(NamedTuple):
     target_accept: float = 0.8
 
 
+# Where the coordinates make the posterior nearly a standard normal, long steps are safe.
+BRISK: dict[str, Any] = {"warm_up": 100, "target_accept": 0.7}
 CAREFUL = Effort(2500, 1, 600, 0.95)  # for a fit whose first attempt is unhealthy
 
 
@@ -53,15 +55,16 @@ class Sampling:
         settle(self, draws=None if self.draws is None else validate.whole("draws", self.draws, 4))
         validate.one_of("method", self.method, ("auto", "nuts"))
 
-    def efforts(self, coefficients: int) -> list[Effort]:
+    def efforts(self, coefficients: int, nearly_normal: bool = False) -> list[Effort]:
         """The attempts, in order. Asking for more draws never gives a weaker sampler."""
         usual = MORE_DRAWS if coefficients > MANY_COEFFICIENTS else DRAWS
+        first = Effort(self.draws or usual, **BRISK if nearly_normal else {})
         if self.draws is None:
-            return [Effort(usual), CAREFUL]
+            return [first, CAREFUL]
         if self.draws < DRAWS:  # a quick look
-            return [Effort(self.draws)]
+            return [first]
         careful = CAREFUL._replace(draws=self.draws, thinning=-(-CAREFUL.draws // self.draws))
-        return [careful] if self.draws >= CAREFUL.draws else [Effort(self.draws), careful]
+        return [careful] if self.draws >= CAREFUL.draws else [first, careful]
 
 
 @dataclass

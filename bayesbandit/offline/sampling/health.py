@@ -1,6 +1,8 @@
 """Whether a set of MCMC draws can be believed. nutpie itself runs no such checks."""
 
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,12 +10,14 @@ import xarray as xr
 from arviz_stats.base import array_stats
 from scipy.special import ndtri
 
-from bayesbandit import validate
+from bayesbandit import runtime, validate
+from bayesbandit.grouping import chunks
 from bayesbandit.validate import Array
 from bayesbandit.version import __version__
 
 # The limits of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), for four chains.
 MAX_RHAT, MIN_ESS = 1.01, 400.0
+BATCH = 25  # quantities for one thread at a time
 
 
 class Health(NamedTuple):
@@ -43,24 +47,31 @@ def health(posterior: xr.Dataset, sample_stats: xr.Dataset) -> Health:
     """Check every variable of `posterior`, but for entries that the model holds constant."""
     shape = posterior.sizes["chain"], posterior.sizes["draw"]
     divergences = int(sample_stats["diverging"].sum()) if "diverging" in sample_stats else 0
-    results = []
-    for variable in posterior.values() if min(shape) > 1 else ():
-        values = variable.transpose("chain", "draw", ...).values
-        for at in np.ndindex(values.shape[2:-1]):
-            draws = np.moveaxis(values[:, :, *at].reshape(*shape, -1), -1, 0)
-            results += [_diagnostics(each) for each in np.array(draws, float) if np.ptp(each) != 0]
+
+    def batches() -> Iterator[tuple[None, Callable[[], Array]]]:
+        for variable in posterior.values() if min(shape) > 1 else ():
+            values = variable.transpose("chain", "draw", ...).values.reshape(*shape, -1)
+            for part in chunks(values.shape[-1], BATCH):
+                yield None, partial(_diagnostics, np.moveaxis(values[..., part], -1, 0))
+
+    with ThreadPoolExecutor(cores := runtime.cores()) as pool:
+        results = [each for _, each in runtime.completed(pool, batches(), 2 * cores) if each.size]
     if not results:
         return Health(np.nan, np.nan, divergences)
-    rhat, ess = np.transpose(results)
+    rhat, ess = np.hstack(results)
     return Health(float(rhat.max()), float(ess.min()), divergences)
 
 
-def _diagnostics(draws: Array) -> tuple[float, float]:
-    """ArviZ's rank R-hat and bulk ESS. Its own rank step makes them four times as slow."""
-    bulk, tails = _normal_scores(draws), _normal_scores(np.abs(draws - np.median(draws)))
+def _diagnostics(batch: Array) -> Array:
+    """ArviZ's rank R-hat and bulk ESS of each. Its own rank step makes them four times as slow."""
+    entries = [draws for draws in np.array(batch, float, order="C") if np.ptp(draws) != 0]
+    if not entries:
+        return np.empty((2, 0))
+    bulk = np.array([_normal_scores(draws) for draws in entries])
+    tails = np.array([_normal_scores(np.abs(draws - np.median(draws))) for draws in entries])
     with np.errstate(divide="ignore", invalid="ignore"):  # Chains that never move fail anyway.
-        rhat = max(array_stats.rhat(z, method="split") for z in (bulk, tails))
-        return rhat, array_stats.ess(bulk, method="mean")
+        rhat = np.fmax(*(array_stats.rhat(z, method="split") for z in (bulk, tails)))
+        return np.array([rhat, array_stats.ess(bulk, method="mean")])
 
 
 def _normal_scores(draws: Array) -> Array:

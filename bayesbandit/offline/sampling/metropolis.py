@@ -166,7 +166,7 @@ def _stretched(mode: Array, root: Array, score: Callable[[Array], Array]) -> Pro
 def _centred(
     proposal: Proposal, score: Callable[[Array], Array], rng: np.random.Generator
 ) -> tuple[Proposal, Array]:
-    """Moved to the posterior's mean if that helps, as skew keeps it from the mode; and `_forecast`."""
+    """Moved from the mode to the posterior's mean if that helps; and its `_forecast`."""
 
     def trial(proposal: Proposal) -> tuple[Array, Array]:
         t, uniform = proposal.variates(rng, TRIAL)

@@ -5,6 +5,7 @@ cost seconds. Here the data are arguments of a PyTensor function, which PyTensor
 """
 
 import contextlib
+import math
 import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
@@ -27,7 +28,7 @@ from bayesbandit.offline.sampling.draws import NUTPIE_NAMES, STATISTICS, Effort,
 from bayesbandit.validate import Array
 
 MAX_DEPTH = 8  # In these coordinates 5 is plenty, so more would only prolong a bad fit.
-THREADED_DATA = 50_000  # numbers, past which a gradient takes much longer than passing the GIL
+KEPT_AT_ONCE = 250  # draws that a thread unpacks in one call, which Ctrl-C cannot interrupt
 _COMPILING = threading.Lock()  # PyTensor's graph rewriting is not thread-safe.
 
 
@@ -128,15 +129,12 @@ def sample(
     size, chains, steps = target.size, sampling.chains, effort.draws * effort.thinning
     with runtime.compiling(sampling.progress):
         compiled, arguments, names = target.compile()
-        shapes = [np.shape(value) for value in compiled(np.zeros(size), *arguments)[2:]]
-        model = native.model(
-            compiled, arguments, size, lambda seed: np.random.default_rng(seed).normal(size=size)
-        )
+        density = native.Density(compiled, arguments, size)
     total = chains * (effort.warm_up + steps)
     with runtime.progress_bar(total, "sampling", " draws", sampling.progress) as bar:
         # `nutpie.sample` would answer Ctrl-C with a partial trace; waiting here lets it through.
         running = nutpie.sample(
-            model,
+            density.model(),
             draws=steps,
             tune=effort.warm_up,
             chains=chains,
@@ -163,18 +161,18 @@ def sample(
         pa.Table.from_batches(pa.record_batch(chain)[effort.warm_up :] for chain in batches)
         for batches in trace.get_arrow_trace()
     )
-    points = values["point"].combine_chunks().flatten().to_numpy().reshape(chains, steps, size)
+    points = (
+        values["point"].combine_chunks().flatten().to_numpy().reshape(-1, size)[:: effort.thinning]
+    )
+    with ThreadPoolExecutor(runtime.cores()) as pool:
+        flat = np.vstack(
+            list(pool.map(density.kept, np.array_split(points, -(-len(points) // KEPT_AT_ONCE))))
+        )
+    parts = np.split(flat, np.cumsum([math.prod(shape) for shape in density.shapes])[:-1], axis=1)
     kept = {
-        name: np.empty((chains, effort.draws, *s)) for name, s in zip(names, shapes, strict=True)
+        name: part.reshape(chains, effort.draws, *shape).copy()
+        for name, part, shape in zip(names, parts, density.shapes, strict=True)
     }
-
-    def fill(chain: int) -> None:
-        for draw, point in enumerate(points[chain, :: effort.thinning].copy()):
-            for out, value in zip(kept.values(), compiled(point, *arguments)[2:], strict=True):
-                out[chain, draw] = value
-
-    with ThreadPoolExecutor(runtime.cores() if model.user_data.size > THREADED_DATA else 1) as pool:
-        list(pool.map(fill, range(chains)))
     statistics = {
         name: stats[NUTPIE_NAMES.get(name, name)].to_numpy().reshape(chains, effort.draws, -1)
         for name in STATISTICS

@@ -96,8 +96,9 @@ class Agent(Shown):
         self._design = Design(inputs, validate.flag("intercept", intercept))
         self._intercept, self._common = 0 if intercept else -1, validate.flag("common", common)
         self._arms, self._active = arms, np.ones(len(arms), bool)
-        self._start(Thompson() if policy is None else policy, seed, half_life)
-        self._rebind(self._resized(history.SPARE_ROWS, None))
+        with runtime.compiling():
+            self._start(Thompson() if policy is None else policy, seed, half_life)
+            self._rebind(self._resized(history.SPARE_ROWS, None))
 
     def _start(self, policy: Any, seed: int | None, half_life: float | None) -> None:
         if isinstance(check_policy(policy), Oracle):
@@ -106,8 +107,7 @@ class Agent(Shown):
         self._policy, self._half_life = policy, check_half_life(half_life)
         self._shared, self._fading = bool(policy.belief.prior.shared), Fading.of(self._half_life)
         self._rng, self._lock = generator(validate.seed(seed)), threading.Lock()
-        with runtime.compiling():
-            self._learner = self._fresh_learner()
+        self._learner = self._fresh_learner()
         self._units: list[Any] = []  # by row, as far as the last decision that had one
         self._settled = 0  # Up to this row, propensities are stored, or never will be.
         self._repeated = 0  # Up to this row, a simulated log's own seed has confirmed the replay.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.typed import List
 
-from bayesbandit.compiled import inner, kernel, step
+from bayesbandit.compiled import kernel, step
 from bayesbandit.grouping import entry
 from bayesbandit.online.beliefs.belief import Learner, learn, refresh, upkeep
 from bayesbandit.online.beliefs.forgetting import Fading, weight
@@ -73,7 +73,8 @@ def decide(state: Any, y: Array, available: Array, law: Array) -> int:
     score_law(learner, rule, journal.y[t], available, law)
     journal.action[t] = arm = choose(learner, rule, journal.y[t], available, rng)
     journal.known[t] = journal.tally[REWARDS]
-    _advance(learner, journal, fading)
+    if _advance(journal, fading):
+        refresh(learner, fading.rate)
     return arm
 
 
@@ -104,7 +105,8 @@ def receive(state: Any, row: int, reward: float) -> int:
     if not abs(reward) < MAX_MAGNITUDE:
         return NOT_FINITE
     journal.reward[row], journal.arrivals[journal.tally[REWARDS]] = reward, row
-    _absorb(learner, journal, fading)
+    if _absorb(learner, journal, fading)[0] and upkeep(learner):
+        refresh(learner, 1.0)
     return 0
 
 
@@ -125,11 +127,14 @@ def replay(
     first = journal.tally[DECISIONS]
     for t in range(first, stop + 1):
         while journal.tally[REWARDS] < (journal.known[t] if t < stop else rewards):
-            _absorb(learner, journal, fading)
+            due, rescaled = _absorb(learner, journal, fading)
+            if (due and upkeep(learner)) or rescaled:
+                refresh(learner, 1.0)
         if t < stop:
             if len(laws):
                 score_law(learner, rule, journal.y[t], journal.available[t], laws[t - first])
-            _advance(learner, journal, fading)
+            if _advance(journal, fading):
+                refresh(learner, fading.rate)
 
 
 @kernel
@@ -139,20 +144,19 @@ def laws_now(learner: Learner, rule: Rule, y: Array, available: Array, laws: Arr
         score_law(learner, rule, y[t], available[t], laws[t])
 
 
-@inner
-def _absorb(learner: Learner, journal: Journal, fading: Fading) -> None:
+@step
+def _absorb(learner: Learner, journal: Journal, fading: Fading) -> tuple[bool, bool]:
+    """Learn the next reward. Returns whether `upkeep` is due, and whether the log asks for a
+    `refresh`. Callers do those, as each kernel that reaches them compiles them again."""
     row = journal.arrivals[journal.tally[REWARDS]]
     arm, counts = journal.action[row], weight(fading, journal.tally[DECISIONS], row + 1)
     journal.tally[REWARDS] += 1
     y = journal.y[row, entry(arm, journal.y.shape[1])]
-    if learn(learner, arm, y, journal.reward[row], counts):
-        upkeep(learner)
-    if journal.rescaled[row]:
-        refresh(learner, 1.0)
+    return learn(learner, arm, y, journal.reward[row], counts), journal.rescaled[row]
 
 
-@inner
-def _advance(learner: Learner, journal: Journal, fading: Fading) -> None:
+@step
+def _advance(journal: Journal, fading: Fading) -> bool:
+    """Count a decision. Returns whether it is time to forget."""
     journal.tally[DECISIONS] += 1
-    if journal.tally[DECISIONS] % fading.period == 0:
-        refresh(learner, fading.rate)
+    return journal.tally[DECISIONS] % fading.period == 0

@@ -3,7 +3,8 @@
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Protocol, Self
 
-from numba.extending import overload
+from numba import types
+from numba.extending import intrinsic
 
 from bayesbandit import validate
 from bayesbandit.errors import InputError
@@ -14,7 +15,6 @@ from bayesbandit.online.beliefs.normal.model import Normal
 from bayesbandit.online.beliefs.prior import Prior
 from bayesbandit.online.beliefs.scales import ScaleSample
 from bayesbandit.records import recordable, settle
-from bayesbandit.validate import Array
 
 
 class Learner(Protocol):
@@ -127,37 +127,33 @@ def pooled(prior: Prior, pooling: str | None) -> Prior:
     return replace(prior, shared=shared)
 
 
-# Within a kernel, these three call the learner's own. Its class picks them at compilation.
+# Within a kernel, these three call the learner's own, which its class picks at compilation.
 
 
-def learn(learner: Learner, arm: int, y: Array, reward: float, weight: float) -> bool:
-    """Take in a reward that counts `weight` times. Returns whether `upkeep` is due at once."""
-    raise TypeError("only a kernel can call this")
+@intrinsic
+def learn(typing: Any, learner: Any, arm: Any, y: Any, reward: Any, weight: Any) -> Any:
+    """Take in a reward that counts `weight` times. Gives whether `upkeep` is due at once."""
+    return _own_kernel("learn", typing, learner, arm, y, reward, weight)
 
 
-def upkeep(learner: Learner) -> None:
-    """Do the occasional work that `learn` left, which may allocate."""
-    raise TypeError("only a kernel can call this")
+@intrinsic
+def upkeep(typing: Any, learner: Any) -> Any:
+    """Do the occasional work that `learn` left. Gives whether `refresh` is due at once."""
+    return _own_kernel("upkeep", typing, learner)
 
 
-def refresh(learner: Learner, rate: float) -> None:
+@intrinsic
+def refresh(typing: Any, learner: Any, rate: Any) -> Any:
     """Multiply the weight of every row so far by `rate`, and solve for the posterior again."""
-    raise TypeError("only a kernel can call this")
+    return _own_kernel("refresh", typing, learner, rate)
 
 
-@overload(learn, inline="always", strict=False)
-def _learn(learner: Any, arm: Any, y: Any, reward: Any, weight: Any) -> Any:
-    own = learner.instance_class.kernels()["learn"]
-    return lambda learner, arm, y, reward, weight: own(learner, arm, y, reward, weight)
+def _own_kernel(name: str, typing: Any, *arguments: Any) -> Any:
+    """A direct call. Numba's `overload` would compile a wrapper, and all that it calls again."""
+    own = types.Dispatcher(arguments[0].instance_class.kernels()[name])
+    signature = own.get_call_type(typing, tuple(map(types.unliteral, arguments)), {})
 
+    def call(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return context.get_function(own, signature)(builder, values)
 
-@overload(upkeep, inline="always", strict=False)
-def _upkeep(learner: Any) -> Any:
-    own = learner.instance_class.kernels()["upkeep"]
-    return lambda learner: own(learner)
-
-
-@overload(refresh, inline="always", strict=False)
-def _refresh(learner: Any, rate: Any) -> Any:
-    own = learner.instance_class.kernels()["refresh"]
-    return lambda learner, rate: own(learner, rate)
+    return signature, call

@@ -13,7 +13,7 @@ from bayesbandit.compiled import inner, kernel
 from bayesbandit.errors import InputError
 from bayesbandit.grouping import entry
 from bayesbandit.online.beliefs.approximation import Marginals
-from bayesbandit.online.beliefs.belief import Learner, learn, upkeep
+from bayesbandit.online.beliefs.belief import Learner, learn, refresh, upkeep
 from bayesbandit.online.beliefs.gaussian import Gaussian
 from bayesbandit.online.policies.policies import Policy
 from bayesbandit.online.policies.scoring import ORACLE, Rule, best, choose, generator
@@ -81,11 +81,12 @@ class Job:
             own = Outcomes(*(array[index, slot] for array in self.outcomes))
             rule, pulls = policy.rule(self.arms, self.features), np.zeros(self.arms)
             players.append((learner, rule, generator(own_seed), pulls, own))
+        available = np.ones(self.arms, bool)
         for first, rounds in draw_rounds(world, self.seed, replicate, self.horizon):
             if self.stop.is_set():
                 return
             for player in players:
-                _play(*player, rounds, first, self.checkpoints)
+                _play(*player, available, rounds, first, self.checkpoints)
             if self.observations:
                 self.y[slot, first : first + len(rounds.y)] = rounds.y
             report(len(rounds.y))
@@ -131,11 +132,11 @@ def _play(
     rng: np.random.Generator,
     pulls: Array,
     out: Outcomes,
+    available: Array,
     rounds: Rounds,
     first: int,
     checkpoints: Array,
 ) -> None:
-    available = np.ones(len(pulls), np.bool_)
     action, reward, regrets = out.action, out.reward, out.regret
     regret = regrets[first - 1] if first else 0.0
     due = 0
@@ -147,8 +148,10 @@ def _play(
             arm = best(rounds.score[i], available, rng)
         else:
             arm = choose(learner, rule, y, available, rng)
-        if learn(learner, arm, y[entry(arm, len(y))], rounds.reward[i, arm], 1.0):
-            upkeep(learner)
+        if learn(learner, arm, y[entry(arm, len(y))], rounds.reward[i, arm], 1.0) and upkeep(
+            learner
+        ):
+            refresh(learner, 1.0)
         top = arm
         for other in range(len(pulls)):
             if rounds.score[i, other] > rounds.score[i, top]:

@@ -29,8 +29,8 @@ def _learn(learner: Any, arm: int, y: Array, reward: float, weight: float) -> bo
 
 
 @inner
-def _upkeep(learner: Any) -> None:
-    """Empty a full queue, and re-scale if the count has doubled or a scale is new."""
+def _upkeep(learner: Any) -> bool:
+    """Empty a full queue. The prior is re-scaled if the count has doubled or a scale is new."""
     statistics, sample = learner.statistics, learner.sample
     for block in range(len(statistics.queued)):
         if statistics.queued[block] == statistics.queue.shape[2]:
@@ -40,10 +40,10 @@ def _upkeep(learner: Any) -> None:
         constant += flag
     if seen & (seen - 1) == 0 or constant < sample.tally[CONSTANT]:
         sample.tally[CONSTANT] = constant
-        if learner.prior.mode == FIXED:
-            tighten(learner.gaussian)
-        else:
-            _refresh(learner, 1.0)
+        if learner.prior.mode != FIXED:
+            return True
+        tighten(learner.gaussian)
+    return False
 
 
 @kernel
