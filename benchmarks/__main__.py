@@ -9,6 +9,8 @@ targets = Targets()
 for name in sys.argv[1:] or [
     "simulation",
     "inference",
+    "references",
+    "sizes",
     "live",
     "reading",
     "evaluation",

@@ -1,22 +1,15 @@
 """Simulation-based calibration of each model: `python -m benchmarks calibration`."""
 
 import bayesbandit as bb
+from bayesbandit.offline.families.registry import FAMILIES
 from benchmarks.harness import Targets
 
+LEVEL = 0.01  # the chance that any quantity of any model fails, if all are right
 PRIOR = bb.Prior.fixed(0.0, 4.0, 1.0)
-FAMILIES = [
-    "normal",
-    "student_t",
-    "skew_t",
-    "bernoulli",
-    "negative_binomial",
-    "hurdle_lognormal",
-    "hurdle_gamma",
-]
 A = [[1, 0.5, 0], [0, 1, 1]]
 MODELS = {
     "closed form": bb.Prior.fixed(0.0, 4.0, 1.0, noise_dof=5),
-    **{family: bb.Reference(family, prior=PRIOR) for family in FAMILIES},
+    **{family: bb.Reference(family, prior=PRIOR) for family in FAMILIES if family != "conjugate"},
     "partial pooling": bb.Reference(pooling="partial", prior=PRIOR),
     "known sensor": bb.Reference(sensor=bb.Sensor(A), prior=PRIOR),
     "±1 contexts": bb.Reference(sensor=bb.Sensor(A, context_law="sign"), prior=PRIOR),
@@ -25,7 +18,7 @@ MODELS = {
 
 def run(targets: Targets) -> None:
     for name, model in MODELS.items():
-        passed = bb.calibrate(model, seed=0, progress=False).passed
+        passed = bb.calibrate(model, seed=0, level=LEVEL / len(MODELS), progress=False).passed
         targets.at_most(
             f"{name}: of {passed.size} quantities, outside the band", int((~passed).sum()), 0
         )

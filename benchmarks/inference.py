@@ -19,7 +19,7 @@ from benchmarks.scenarios import play
 WORLD = bb.World.random(5, 10, 10, seed=0)
 
 
-def plain_sample(log: xr.Dataset) -> xr.DataTree:
+def plain_sample(log: xr.Dataset, seed: int = 0) -> xr.DataTree:
     """What a PyMC user would write, with the same number of chains and draws as `fit`."""
     rows, sensor = unpack(log), WORLD.sensor
     with pm.Model():
@@ -30,7 +30,12 @@ def plain_sample(log: xr.Dataset) -> xr.DataTree:
         mean = (rows.chosen[:, -10:] * eta[rows.action]).sum(1)
         pm.Normal("r", mean, sd[rows.action], observed=rows.reward)
         return pm.sample(
-            chains=4, cores=2, nuts_sampler="nutpie", random_seed=0, progressbar=False, quiet=True
+            chains=4,
+            cores=2,
+            nuts_sampler="nutpie",
+            random_seed=seed,
+            progressbar=False,
+            quiet=True,
         )
 
 
@@ -42,21 +47,22 @@ def check(path: Path, **environment: str) -> tuple[float, float]:
 
 def run(targets: Targets) -> None:
     logs = {rows: play(WORLD, rows, 0) for rows in (2000, 20_000, 200_000)}
-    samplers = {"pm.sample": plain_sample, "fit": lambda log: bb.fit(log, WORLD.sensor, 0)}
+    samplers = {"pm.sample": plain_sample, "fit": lambda log, seed: bb.fit(log, WORLD.sensor, seed)}
     for sampler in samplers.values():
-        sampler(logs[2000])  # Both then find their compiled code in the cache.
-    for rows, target, repeats in ((2000, 20, 3), (20_000, 100, 1)):
+        sampler(logs[2000], 0)  # Both then find their compiled code in the cache.
+    for rows, target, repeats in ((2000, 20, 8), (20_000, 100, 1)):
         print(f"\nfit: {rows:,} rows, known sensor")
         rates = []
         for name, sampler in samplers.items():
-            spent = np.inf
-            for _ in range(repeats):
+            runs = []
+            for seed in range(repeats):  # One run's least ESS varies by a fifth.
                 start = time.perf_counter()
-                tree = sampler(logs[rows])
-                spent = min(spent, time.perf_counter() - start)
-            ess = az.ess(tree, var_names="eta").eta.min().item()
-            divergences = tree.sample_stats.diverging.sum().item()
-            targets.note(name, spent, f"s, least bulk ESS {ess:,.0f}, {divergences} divergences")
+                tree = sampler(logs[rows], seed)
+                spent = time.perf_counter() - start
+                ess = az.ess(tree, var_names="eta").eta.min().item()
+                runs.append((spent, ess, tree.sample_stats.diverging.sum().item()))
+            spent, ess, divergences = np.mean(runs, axis=0)
+            targets.note(name, spent, f"s, least bulk ESS {ess:,.0f}, {divergences:g} divergences")
             rates.append(ess / spent)
         targets.at_least("times the ESS per second", rates[1] / rates[0], target)
 

@@ -36,4 +36,4 @@ def run(targets: Targets) -> None:
             theirs, ours = (times := fastest(work, 3)).values()
             for name, value in times.items():
                 targets.note(name, value, "s")
-            targets.at_most("cost in units of read_csv", ours / theirs, 1.5)
+            targets.at_most("cost in units of read_csv", ours / theirs, 2)

@@ -34,7 +34,7 @@ from bayesbandit.validate import Array
 # Expected rewards and choices are compared at this many logged observations, or at three for each
 # feature; but with many arms at fewer, as each pair of the two costs a pass over the draws.
 POINTS, POINTS_PER_FEATURE, MOST_PAIRS, FEWEST_POINTS = 200, 3, 12_000, 8
-WORKSPACE = 2**21  # draws × observations × arms that are held at a time
+WORKSPACE = 2**20  # draws × observations × arms that are held at a time
 KEPT_DRAWS = 1000  # of a curved mean's linear part, for the plots
 FIRST_CHECKPOINT = 100
 

@@ -116,7 +116,7 @@ def check_memory(problem: Problem, sampling: Sampling) -> None:
 
 
 def _memory(problem: Problem, sampling: Sampling, effort: Effort) -> float:
-    terms = sum(p.mean.shape[1] for p in (problem.location, problem.second) if p) + 1
+    terms = problem.terms_per_block
     labelled = len(problem.rows.arms) * terms * (2 if problem.sensing else 1)
     together = terms * min(problem.blocks, routes.nuts_blocks(problem))
     steps = effort.draws * effort.thinning + effort.warm_up

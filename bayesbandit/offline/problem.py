@@ -148,6 +148,11 @@ class Problem:
         size = design.shape[1]
         return Predictor(design, np.zeros((self.blocks, size)), NOISE_SLOPE_SD * np.eye(size), ones)
 
+    @property
+    def terms_per_block(self) -> int:
+        """Its coefficients, and a scale."""
+        return sum(each.mean.shape[1] for each in (self.location, self.second) if each) + 1
+
     @cached_property
     def members(self) -> list[Array]:
         """The rows of each block."""

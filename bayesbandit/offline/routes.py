@@ -26,7 +26,7 @@ METROPOLIS, NUTS = "independence Metropolis", "NUTS"
 TASK = 2**22  # points × rows for one thread at a time: some 20 ms, so Ctrl-C is prompt
 CHEAP_ROWS = 20_000  # Up to here, twice the proposals cost little beside the rest of a check.
 LEAST_POINTS = 64  # in a task, so that each row's features are loaded once for many points
-NUTS_DIMENSIONS = 400  # Independent blocks go to NUTS about this many at a time, to bound memory.
+NUTS_DIMENSIONS = 150  # Independent blocks go to NUTS about this many at a time, to bound memory.
 
 
 class Route(NamedTuple):
@@ -78,7 +78,7 @@ def sample(pilot: Pilot, sampling: Sampling, effort: Effort) -> tuple[Draws, lis
 
 def nuts_blocks(problem: Problem) -> int:
     """How many blocks NUTS samples together, at most."""
-    apart = max(NUTS_DIMENSIONS // problem.location.mean.shape[1], 1)
+    apart = max(NUTS_DIMENSIONS // problem.terms_per_block, 1)
     return problem.blocks if problem.tied else apart
 
 
