@@ -46,8 +46,8 @@ def stand_in_for_home() -> None:
         folder.mkdir(0o700, exist_ok=True)
     except OSError:  # Nothing is writable, so kernels are compiled anew in each process.
         return
-    found = folder.lstat()
-    if found.st_uid != os.geteuid() or found.st_mode != stat.S_IFDIR | 0o700:
+    status = folder.lstat()
+    if status.st_uid != os.geteuid() or status.st_mode != stat.S_IFDIR | 0o700:
         folder = Path(tempfile.mkdtemp())  # A cache holds code, so no one else may write to it.
     os.environ.setdefault("XDG_CACHE_HOME", str(folder))
     os.environ.setdefault("MPLCONFIGDIR", str(folder / "matplotlib"))

@@ -110,7 +110,7 @@ def test_the_posterior_is_ridge_regression_on_the_rewards_that_have_come():
         y, r = log.y.values[log.action == arm], log.reward.values[log.action == arm]
         cov = np.linalg.inv(4 * np.eye(3) + y.T @ y / 0.25)
         np.testing.assert_allclose(agent.posterior().eta_cov[at], cov, atol=1e-12)
-        for mean in (agent.posterior().eta_mean, agent._learner.gaussian.mean):
+        for mean in (agent.posterior().eta_mean, agent._engine.learner.gaussian.mean):
             np.testing.assert_allclose(mean[at], cov @ y.T @ r / 0.25)
     assert log.n_pending == 7
     assert log.pending.values.tolist() == agent.pending
@@ -209,7 +209,7 @@ def test_forgetting_is_weighted_regression_on_the_whole_prior():
     found = agent.posterior()
     np.testing.assert_allclose(found.eta_mean[0], cov @ (y.T * weight) @ r)
     np.testing.assert_allclose(found.eta_cov, [cov, np.eye(2)], atol=1e-12)
-    acting = agent._learner.gaussian
+    acting = agent._engine.learner.gaussian
     np.testing.assert_allclose(acting.mean[:2], found.eta_mean, atol=1e-10)
 
 

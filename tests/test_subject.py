@@ -146,7 +146,9 @@ def test_a_feature_that_has_not_varied_is_not_an_agent_s_intercept():
     agent = bb.Agent([0], 1, bb.Greedy(), intercept=False)
     for reward in (99.0, 100.0, 101.0, 100.0):
         agent.update(agent.choose([1.0]).id, reward)
-    assert agent.posterior().eta_mean.item() == pytest.approx(agent._learner.gaussian.mean[0, 0])
+    assert agent.posterior().eta_mean.item() == pytest.approx(
+        agent._engine.learner.gaussian.mean[0, 0]
+    )
 
 
 def test_only_bad_input_is_blamed_on_the_user(tmp_path, capsys, monkeypatch):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,62 +78,48 @@ def calibrate(
         whether the ECDF stays in the band. The last quantity, the log likelihood, notices faults
         that single parameters miss.
     """
-    belief = None if isinstance(model, Reference) else as_belief(model)
-    reference = (
-        model
-        if isinstance(model, Reference)
-        else Reference(Conjugate.name, prior=as_belief(model).prior)
-    )
+    model = model if isinstance(model, Reference) else as_belief(model)
+    reference = Reference(Conjugate.name, prior=model.prior) if isinstance(model, Belief) else model
+    sensor, n_arms = _sensor(reference, obs_dim), validate.whole("n_arms", n_arms)
     level = validate.number("level", level, MIN_LEVEL, 1, closed=True)
+    simulations = validate.whole("simulations", simulations, BINS)
+    rng, pit = np.random.default_rng(validate.seed(seed)), []
+    play = partial(simulate, policies=policy, horizon=horizon, replicates=1, observations=True)
+    with (
+        runtime.progress_bar(simulations, "calibrating", " logs", progress) as bar,
+        runtime.serial_blas(),
+    ):
+        for truth in _prior_draws(reference, sensor, n_arms, simulations, rng):
+            world_seed, fit_seed = rng.integers(2**62, size=2).tolist()
+            run = play(_Drawn(truth, sensor), seed=world_seed, progress=False)
+            problem = Problem(unpack(log := run.isel(policy=0, replicate=0)), reference)
+            if inference:
+                posterior = Predictions.of(
+                    problem, xr.DataTree.from_dict({"posterior": inference(log)})
+                )
+            elif isinstance(model, Belief):
+                posterior = _closed_draws(problem, model, rng)
+            else:
+                sampling = Sampling(fit_seed, draws=2 * DRAWS, chains=2, progress=False)
+                posterior = Predictions.of(problem, fit.run(Pilot(problem), sampling))
+            drawn, true = map(
+                _quantities, (posterior.thinned(DRAWS), Predictions(problem, truth.draws))
+            )
+            pit.append({k: _rank(true[k][0], drawn[k], rng) for k in true if k in drawn})
+            bar.update()
+    return _summarise(np.array([list(ranks.values()) for ranks in pit]), list(pit[0]), level, rng)
+
+
+def _sensor(reference: Reference, obs_dim: int | None) -> Sensor:
+    """What draws the observations, for a model that can be drawn from its prior."""
     if not isinstance(reference.prior, FixedPrior):
         raise InputError("calibration draws from the prior, so it needs a Prior.fixed")
     if reference.extended or reference.trim or not isinstance(reference.sensor, Sensor | None):
         raise InputError("extra terms and learned sensors depend on the log, so cannot be drawn")
     if reference.sensor and obs_dim is not None:
         raise InputError("give obs_dim or a sensor, not both")
-    size = 2 if obs_dim is None else validate.whole("obs_dim", obs_dim)
-    sensor = reference.sensor or Sensor(
-        np.eye(size), CORRELATION + (1 - CORRELATION) * np.eye(size), 0
-    )
-    simulations = validate.whole("simulations", simulations, 20)
-    rng = np.random.default_rng(validate.seed(seed))
-
-    pit = []
-    with (
-        runtime.progress_bar(simulations, "calibrating", " logs", progress) as bar,
-        runtime.serial_blas(),
-    ):
-        for truth in _prior_draws(
-            reference, sensor, validate.whole("n_arms", n_arms), simulations, rng
-        ):
-            world_seed, fit_seed = rng.integers(2**62, size=2).tolist()
-            run = simulate(
-                _Drawn(truth, sensor),
-                policy,
-                horizon,
-                replicates=1,
-                seed=world_seed,
-                observations=True,
-                progress=False,
-            )
-            log = run.isel(policy=0, replicate=0)
-            problem = Problem(unpack(log), reference)
-            if inference:
-                posterior = Predictions.of(
-                    problem, xr.DataTree.from_dict({"posterior": inference(log)})
-                )
-            elif belief:
-                posterior = _closed_draws(problem, belief, rng)
-            else:
-                sampling = Sampling(fit_seed, draws=2 * DRAWS, chains=2, progress=False)
-                posterior = Predictions.of(problem, fit.run(Pilot(problem), sampling))
-            drawn = _quantities(posterior.thinned(DRAWS))
-            true = _quantities(Predictions(problem, truth.draws))
-            pit.append(
-                {name: _rank(true[name][0], drawn[name], rng) for name in true if name in drawn}
-            )
-            bar.update()
-    return _summarise(np.array([list(ranks.values()) for ranks in pit]), list(pit[0]), level, rng)
+    identity = np.eye(2 if obs_dim is None else validate.whole("obs_dim", obs_dim))
+    return reference.sensor or Sensor(identity, CORRELATION + (1 - CORRELATION) * identity, 0)
 
 
 @dataclass

@@ -106,15 +106,6 @@ def evaluate(
             )
             bar.update()
 
-    extra = {"estimate": ("estimator",), "largest": ("rank",)}
-    variables = {
-        name: (
-            ("target", *extra.get(name.split("_")[0], ())),
-            np.array([each[name] for each in results]),
-        )
-        for name in results[0]
-    }
-    coords = {"target": list(named), "estimator": list(ESTIMATORS)}
     attrs = {
         "prob": prob,
         "rounds": len(rows) - first,
@@ -123,8 +114,15 @@ def evaluate(
         ),
         "version": __version__,
     } | ({} if baseline is None else {"baseline": targets.describe(baseline)})
-    result = xr.Dataset(variables, coords, attrs)
+    result = _labelled(results, list(named)).assign_attrs(attrs)
     return result if several else result.isel(target=0)
+
+
+def _labelled(results: list[dict[str, Any]], targets: list[str]) -> xr.Dataset:
+    extra = {"estimate": ("estimator",), "largest": ("rank",)}
+    dims = {name: ("target", *extra.get(name.split("_")[0], ())) for name in results[0]}
+    variables = {name: (dims[name], np.array([each[name] for each in results])) for name in dims}
+    return xr.Dataset(variables, {"target": targets, "estimator": list(ESTIMATORS)})
 
 
 def _estimate(
@@ -163,15 +161,19 @@ def _estimate(
 
 
 def _assumptions(rebuilt: bool, training: int, pending: int) -> str:
-    said = ["The observations and each arm's rewards keep one distribution throughout the log."]
+    sentences = [
+        "The observations and each arm's rewards keep one distribution throughout the log."
+    ]
     if not rebuilt:
-        said.append(
+        sentences.append(
             "Only the played arm's propensity is known. It is taken as right, the rounds as being "
             "in the order played, and the policy as changing slowly. A small unexplored share "
             "cannot be told from noise."
         )
     if training:
-        said.append(f"The first {training:,} rounds trained a target, so only later ones judge.")
+        sentences.append(
+            f"The first {training:,} rounds trained a target, so only later ones judge."
+        )
     if pending:
-        said.append(f"The {pending:,} pending rewards are like those that have arrived.")
-    return " ".join(said)
+        sentences.append(f"The {pending:,} pending rewards are like those that have arrived.")
+    return " ".join(sentences)

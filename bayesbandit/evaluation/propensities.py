@@ -7,8 +7,8 @@ import xarray as xr
 
 from bayesbandit.errors import InputError
 from bayesbandit.logs.schema import Rows, refuse
-from bayesbandit.online.agent.agent import Agent
-from bayesbandit.online.agent.history import LEAST_PROPENSITY
+from bayesbandit.online.agent.agent import replayed_probabilities
+from bayesbandit.online.agent.engine import LEAST_PROPENSITY
 from bayesbandit.online.policies.policies import Oracle, logged_policy
 from bayesbandit.validate import Array
 
@@ -64,5 +64,5 @@ def _replayed(log: xr.Dataset, rows: Rows, progress: bool) -> Array | None:
     )
     if not np.array_equal(times, np.arange(len(times)) + 1) or (np.diff(rows.time) <= 0).any():
         return None
-    every = Agent.from_log(log, seed=0).replay(progress)
+    every = replayed_probabilities(log, progress)
     return every if len(every) == len(rows) else every[rows.time - 1]

@@ -43,10 +43,10 @@ def rounds_seen(rows: Rows, marked: str | None) -> int:
     terms = _tokens(rows, np.arange(len(rows))) * _powers(_BASE, len(rows))
     running = np.append(np.uint64(0), terms.cumsum())
     inverses = _powers(pow(_BASE, -1, 2**64), len(rows) - length + 1)
-    found = ((running[length:] - running[:-length]) * inverses >> _DROPPED).astype(np.int64)
-    if (ends := np.flatnonzero(found == sums[-1])).size:
+    checksums = ((running[length:] - running[:-length]) * inverses >> _DROPPED).astype(np.int64)
+    if (ends := np.flatnonzero(checksums == sums[-1])).size:
         return int(ends[-1]) + length
-    return len(rows) if np.isin(found, sums).any() else 0
+    return len(rows) if np.isin(checksums, sums).any() else 0
 
 
 def _tokens(rows: Rows, at: Array) -> Array:

@@ -164,13 +164,13 @@ def positions(labels: Array, arms: Array) -> Array:
     if labels.dtype.kind == arms.dtype.kind == "U":  # pandas would box every string.
         width = np.promote_types(labels.dtype, arms.dtype)
         fixed = pa.binary(width.itemsize)
-        found, known = (
+        given, known = (
             pa.Array.from_buffers(
                 fixed, len(x), [None, pa.py_buffer(np.ascontiguousarray(x, width))]
             )
             for x in (labels, arms)
         )
-        return pc.index_in(found, known).fill_null(-1).to_numpy().astype(np.int64)
+        return pc.index_in(given, known).fill_null(-1).to_numpy().astype(np.int64)
     return pd.Index(arms.tolist()).get_indexer(labels).astype(np.int64)
 
 

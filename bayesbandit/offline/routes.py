@@ -45,25 +45,14 @@ def sample(pilot: Pilot, sampling: Sampling, effort: Effort) -> tuple[Draws, lis
     everything = list(range(problem.blocks))
     groups = [everything] if problem.tied else [[block] for block in everything]
     only_nuts = pilot.exact or problem.sensing or problem.reference.pooling == "partial"
-    if sampling.method == "auto" and not only_nuts:
-        with (
-            ThreadPoolExecutor(runtime.cores()) as pool,
-            runtime.progress_bar(
-                len(problem.rows), "sampling", " rounds", sampling.progress
-            ) as bar,
-        ):
-            for group in groups:
-                route = _metropolis(pilot, group, draws, pool, rng, (sampling.chains, effort.draws))
-                for block in group:
-                    routes[block] = route
-                    bar.update(len(problem.members[block]))
-    left = [group for group in groups if routes[group[0]].method == NUTS]
-    size = nuts_blocks(problem)
-    with runtime.progress_bar(
-        len(left), "sampling", " arms", sampling.progress and len(left) > size
-    ) as bar:
-        for part in chunks(len(left), size):
-            blocks = [block for group in left[part] for block in group]
+    bar = runtime.progress_bar(problem.blocks, "sampling", " arms", sampling.progress)
+    with bar, ThreadPoolExecutor(runtime.cores()) as pool:
+        for group in groups if sampling.method == "auto" and not only_nuts else ():
+            route = _metropolis(pilot, group, draws, pool, rng, (sampling.chains, effort.draws))
+            routes[group[0] : group[-1] + 1] = [route] * len(group)
+            bar.update(len(group) * (route.method != NUTS))
+        left = [block for block in everything if routes[block].method == NUTS]
+        for blocks in (left[part] for part in chunks(len(left), nuts_blocks(problem))):
             target = given_x.build(pilot) if problem.sensing else given_y.build(pilot, blocks)
             kept, statistics = nuts.sample(target, int(rng.integers(2**63)), sampling, effort)
             draws.record(**statistics)
@@ -72,7 +61,7 @@ def sample(pilot: Pilot, sampling: Sampling, effort: Effort) -> tuple[Draws, lis
                     draws.add(name, values)
                 else:
                     draws.put(name, blocks, values)
-            bar.update(part.stop - part.start)
+            bar.update(len(blocks))
     return draws, routes
 
 

@@ -6,9 +6,9 @@ import io
 import json
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from bayesbandit.errors import InputError
 
@@ -85,8 +85,18 @@ def _parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "show one posterior being overconfident, and another being right")
     demo.add_argument("--out", type=Path, default=Path("bayesbandit-demo"), metavar="DIR")
+    _add_check(command("check", "give a verdict on a log, with an HTML report and netCDF results"))
+    _add_evaluate(command("evaluate", "estimate what other policies would have earned, from a log"))
+    _add_reproduce(
+        command("reproduce", "make the paper's figures, each with its Dataset").add_argument
+    )
+    _add_simulate(
+        command("simulate", "run policies in a random world, and save the run").add_argument
+    )
+    return parser
 
-    check = command("check", "give a verdict on a log, with an HTML report and netCDF results")
+
+def _add_check(check: argparse.ArgumentParser) -> None:
     _add_log(check, "check")
     add = check.add_argument
     add("--strict", action="store_true", help="exit with 1 unless the verdict is adequate")
@@ -101,7 +111,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--measurement-error", type=listed, metavar="A=SD,B=SD", help="the features' error SDs")
     add("--checkpoints", action="store_true", help="also find the round from which it is adequate")
 
-    evaluate = command("evaluate", "estimate what other policies would have earned, from a log")
+
+def _add_evaluate(evaluate: argparse.ArgumentParser) -> None:
     _add_log(evaluate, "evaluate")
     add = evaluate.add_argument_group("the evaluation").add_argument
     add("--propensity", metavar="COL", help="default: propensity")
@@ -115,7 +126,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--baseline", metavar="A", help="give each target's difference from this one")
     add("--prob", type=float, default=0.9, help="the intervals' mass; default: 0.9")
 
-    add = command("reproduce", "make the paper's figures, each with its Dataset").add_argument
+
+def _add_reproduce(add: Callable[..., Any]) -> None:
     add("--quick", action="store_true", help="small versions")
     add("--eye-movements", type=Path, metavar="PATH", help="default: fetch OpenML's 1044")
     add("--eeg", type=Path, metavar="PATH", help="default: fetch OpenML's 1471")
@@ -123,7 +135,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--no-download", dest="download", action="store_false", help="skip tables with no path")
     add("--out", type=Path, default=Path("bayesbandit-paper"), metavar="DIR")
 
-    add = command("simulate", "run policies in a random world, and save the run").add_argument
+
+def _add_simulate(add: Callable[..., Any]) -> None:
     add(
         "--policies",
         type=listed,
@@ -146,4 +159,3 @@ def _parser() -> argparse.ArgumentParser:
     add("--common", action="store_true", help="one observation for all arms")
     add("--observations", action="store_true", help="keep y, so that each replicate is a log")
     add("--out", type=Path, metavar="FILE", help="save the run as netCDF")
-    return parser

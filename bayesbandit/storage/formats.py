@@ -42,7 +42,7 @@ def upgrade(tree: xr.DataTree, version: int) -> xr.DataTree:
             if isinstance(text := node.attrs.get(name), str) and '{"type": "' in text:
                 node.attrs[name] = json.dumps(json.loads(text, object_hook=_as_meant))
         if "reward_rank" in node and "inputs" in node.attrs:  # an agent's log
-            inputs = [one["name"] for one in json.loads(node.attrs["inputs"])]
+            inputs = [record["name"] for record in json.loads(node.attrs["inputs"])]
             added = "intercept" in node["feature"] and "intercept" not in inputs
             node.attrs["intercept"] = "intercept" if added else ""
         if "rhat" in node.attrs and "sample_stats" in node.children:  # a fit

@@ -103,21 +103,21 @@ def _unused(path: Path) -> bool:
 
 def read(path: Path) -> xr.Dataset:
     """A stored sweep. Cells that have not finished are NaN, and False in `finished`."""
-    found = _open(path)
-    del found.attrs["settings"]
-    return found
+    stored = _open(path)
+    del stored.attrs["settings"]
+    return stored
 
 
 def _open(path: Path) -> xr.Dataset:
     if not (path / ROOT).is_file() or not (path / FLAGS).is_dir():
         raise InputError(f"{path} is not the store of a sweep, and not an empty folder")
     # Consolidated metadata would silently go stale.
-    found = xr.load_dataset(path, engine="zarr", consolidated=False).drop_encoding()
-    if formats.take_stamp(path, found.attrs)[1] != KIND:
+    stored = xr.load_dataset(path, engine="zarr", consolidated=False).drop_encoding()
+    if formats.take_stamp(path, stored.attrs)[1] != KIND:
         raise InputError(f"{path} is not the store of a sweep")
     texts = {
-        k: np.array(v.values.tolist()) for k, v in found.coords.items() if v.dtype.kind in "OT"
+        k: np.array(v.values.tolist()) for k, v in stored.coords.items() if v.dtype.kind in "OT"
     }
-    finished = found[FLAGS]
-    whole = found.drop_vars(FLAGS).where(finished)  # A kill may have cut a cell short.
-    return whole.assign(finished=finished).assign_coords(texts).assign_attrs(found.attrs)
+    finished = stored[FLAGS]
+    whole = stored.drop_vars(FLAGS).where(finished)  # A kill may have cut a cell short.
+    return whole.assign(finished=finished).assign_coords(texts).assign_attrs(stored.attrs)

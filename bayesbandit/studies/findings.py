@@ -20,8 +20,8 @@ def _table(**columns: xr.DataArray) -> pd.DataFrame:
     return xr.Dataset(plain).to_dataframe(list(next(iter(plain.values())).dims)).reset_index()
 
 
-def _regret(found: xr.Dataset) -> pd.DataFrame:
-    end, growth = found.isel(time=-1), regret_growth(found)
+def _regret(results: xr.Dataset) -> pd.DataFrame:
+    end, growth = results.isel(time=-1), regret_growth(results)
     return _table(
         regret=end.regret.mean("replicate"),
         worst=end.regret.max("replicate"),
@@ -31,23 +31,23 @@ def _regret(found: xr.Dataset) -> pd.DataFrame:
     )
 
 
-def _decisions(found: xr.Dataset) -> pd.DataFrame:
+def _decisions(results: xr.Dataset) -> pd.DataFrame:
     """The correct-decision rate over the last 1,000 rounds, and its lead over the last policy's."""
-    rate = found.reward.sel(time=found.time > found.time[-1] - 1000).mean("time")
+    rate = results.reward.sel(time=results.time > results.time[-1] - 1000).mean("time")
     lead = rate - rate.isel(policy=-1, drop=True)
     return _table(
         rate=rate.mean("replicate"),
         over_oracle=lead.mean("replicate"),
-        se=lead.std("replicate", ddof=1) / np.sqrt(found.sizes["replicate"]),
-        rows=found.rows,
+        se=lead.std("replicate", ddof=1) / np.sqrt(results.sizes["replicate"]),
+        rows=results.rows,
     )
 
 
-def _errors(found: xr.Dataset) -> pd.DataFrame:
-    scaled = (found.error * np.sqrt(found.time)).mean(["replicate", "arm"])
-    quarter = scaled.sel(time=found.time[-1].item() / 4, method="nearest")
+def _errors(results: xr.Dataset) -> pd.DataFrame:
+    scaled = (results.error * np.sqrt(results.time)).mean(["replicate", "arm"])
+    quarter = scaled.sel(time=results.time[-1].item() / 4, method="nearest")
     return _table(at_a_quarter=quarter, at_the_end=scaled.isel(time=-1))
 
 
-def _claims(found: xr.Dataset) -> pd.DataFrame:
-    return _table(status=found.status, figure=found.figure)
+def _claims(results: xr.Dataset) -> pd.DataFrame:
+    return _table(status=results.status, figure=results.figure)

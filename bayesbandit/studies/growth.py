@@ -41,13 +41,13 @@ def regret_growth(run: xr.Dataset) -> xr.Dataset:
 
     total = rates.sum(-2, keepdims=True)
     with np.errstate(divide="ignore", invalid="ignore"):
-        found, se = exponent(total)[..., 0], exponent(total - rates).std(-1) * np.sqrt(count - 1)
+        power, se = exponent(total)[..., 0], exponent(total - rates).std(-1) * np.sqrt(count - 1)
     half = se * stdtrit(count - 1, (1 + PROB) / 2)  # NaN for one replicate, which is taken as it is
     low, high = (
-        np.digitize(found + side * (half if count > 1 else 0), BORDERS) for side in (-1, 1)
+        np.digitize(power + side * (half if count > 1 else 0), BORDERS) for side in (-1, 1)
     )
-    clear = (low == high) & np.isfinite(found) & (np.isfinite(half) | (count == 1))
+    clear = (low == high) & np.isfinite(power) & (np.isfinite(half) | (count == 1))
     growth = np.where(total[..., 0, 1] <= 0, "none", np.where(clear, KINDS[low], "unclear"))
     like = regret.isel(replicate=0, time=0, drop=True)
-    values = {"exponent": found, "lower": found - half, "upper": found + half, "growth": growth}
+    values = {"exponent": power, "lower": power - half, "upper": power + half, "growth": growth}
     return xr.Dataset({name: like.copy(data=value) for name, value in values.items()})

@@ -62,17 +62,17 @@ def optimality(
             earned[1, first : first + len(top)] = rounds.reward[np.arange(len(top)), top]
             bar.update(len(top))
 
-    chance, leads = (
+    probability, leads = (
         np.bincount(best, minlength=arms) / draws,
         [lead[best == a] for a in range(arms)],
     )
-    gap = np.array([np.median(one) if len(one) else np.nan for one in leads])
+    gap = np.array([np.median(own) if len(own) else np.nan for own in leads])
     variables: dict[str, Any] = {
-        "probability": ("arm", chance),
-        "probability_se": ("arm", np.sqrt(chance * (1 - chance) / draws)),
+        "probability": ("arm", probability),
+        "probability_se": ("arm", np.sqrt(probability * (1 - probability) / draws)),
         "gap": ("arm", gap),
         "kappa": np.nanmin(gap),
-        "margin": max((slope for one in leads for slope in _slopes(one)), default=np.nan),
+        "margin": max((slope for own in leads for slope in _slopes(own)), default=np.nan),
         "price": earned[1].mean() - earned[0].mean(),
         "price_se": np.sqrt(earned.var(1).sum() / draws),
         "noise_sd": ("arm", np.full(arms, 0.5) if binary else np.sqrt(squares / draws)),

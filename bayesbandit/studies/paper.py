@@ -90,7 +90,7 @@ def reproduce(
 
     random = partial(World.random, context_dim=20, obs_dim=20)
     fixed = partial(random, seed=seed)  # One world, so that an arm is the same in all scenarios.
-    found = {
+    experiments = {
         "figure1": run(random, ALGORITHM, obs_dim=size.dims, context_dim=size.dims),
         "figure2": run(random, RIVALS, common=(False, True), n_arms=(10, 20, 30)),
         **({"figure3": _classify(tables, size, seed, progress)} if tables else {}),
@@ -99,7 +99,7 @@ def reproduce(
         "observed": run(_observed, RIVALS, context_dim=size.dims),
     }
     played = simulate(fixed(), RIVALS, size.horizon, size.scenarios, seed, progress=progress)
-    tree = xr.DataTree.from_dict(found | {"theory": theory(played, progress=progress)})
+    tree = xr.DataTree.from_dict(experiments | {"theory": theory(played, progress=progress)})
     tree.attrs = {"seed": validate.storable(seed), "skipped": "\n".join(skipped)}
     return tree
 
@@ -128,8 +128,8 @@ def _classify(
         return TableWorld(values[table], *tables[table][1:], seed=seed)
 
     policies = ALGORITHM | {"auto": Thompson(explore="auto"), "Regression oracle": Oracle()}
-    found = sweep(
+    results = sweep(
         world, policies, size.table_horizon, size.table_scenarios, seed, grid={"table": tables},
         checkpoints=range(100, size.table_horizon, 100), progress=progress,
     )  # fmt: skip
-    return found.assign(rows=("table", [len(labels) for _, labels, _ in tables.values()]))
+    return results.assign(rows=("table", [len(labels) for _, labels, _ in tables.values()]))

@@ -16,7 +16,7 @@ import xarray as xr
 from bayesbandit import runtime, validate
 from bayesbandit.errors import InputError
 from bayesbandit.online.policies.policies import Policy, check_policy, named_policies
-from bayesbandit.online.simulator.job import MAX_BYTES, Job
+from bayesbandit.online.simulator.job import MAX_BYTES, Job, precompile
 from bayesbandit.online.simulator.simulate import checkpoint_rounds
 from bayesbandit.records import digest, to_json, to_record
 from bayesbandit.storage.files import PathLike
@@ -26,6 +26,7 @@ from bayesbandit.version import __version__
 from bayesbandit.world.rounds import Environment, check_world
 
 MAX_RUNS = 1_000_000  # cells × replicates
+QUEUED, QUEUED_BY_WORKER = 60, 4  # runs handed over ahead, so that no worker waits for a write
 BY_TIME, BY_ARM = ("regret", "reward", "coverage"), ("pulls", "error")
 DIMS = "policy", "replicate", "time", "arm"
 
@@ -97,7 +98,7 @@ def sweep(
     seeds: list[dict[str, int]] = [{}]
     if _wants_seed(make, grid):
         drawn = np.random.default_rng(seed).integers(2**63, size=replicates)
-        seeds, coords["world_seed"] = [{"seed": int(one)} for one in drawn], ("replicate", drawn)
+        seeds, coords["world_seed"] = [{"seed": int(each)} for each in drawn], ("replicate", drawn)
     cells = {}
     for cell in np.ndindex(shape):
         point = {name: values[i] for (name, values), i in zip(grid.items(), cell, strict=True)}
@@ -108,6 +109,19 @@ def sweep(
         for cell in kept.resume(result, tuple(grid), _settings(result, cells)):
             del cells[cell]
 
+    _fill(result, cells, kept, client, progress)
+    return result
+
+
+def _fill(
+    result: xr.Dataset,
+    cells: Mapping[Cell, list[Scenario]],
+    store: Store | None,
+    client: Any,
+    progress: bool,
+) -> None:
+    """Play the `cells` into `result`, and store each as it ends."""
+    replicates, times, seed = result.sizes["replicate"], result["time"].values, int(result.seed)
     stop, left = threading.Event(), dict.fromkeys(cells, replicates)
     place = {arm: at for at, arm in enumerate(result["arm"].values.tolist())}
     arrays = {name: result[name].values for name in (*BY_TIME, *BY_ARM)}
@@ -116,33 +130,30 @@ def sweep(
         for cell, scenarios in cells.items():
             for replicate in range(replicates):
                 scenario = scenarios[replicate % len(scenarios)]
-                settings = scenario, replicate, seed, times, prob, None if client else stop
+                settings = scenario, replicate, seed, times, result.prob, None if client else stop
                 arms = [place[arm] for arm in scenario.world.arms]
                 yield (cell, replicate, arms), partial(_play, *settings)
 
-    for scenario, *_ in list(cells.values())[: client is None]:
-        Job(*scenario, horizon=1, replicates=range(1), seed=seed, checkpoints=times[:1]).compile(
-            progress
-        )
+    if cells and not client:
+        precompile(*next(iter(cells.values()))[0], progress)
     workers = max(sum(client.nthreads().values()), 1) if client else runtime.cores()
     with (
         runtime.serial_blas(),
         runtime.progress_bar(len(cells) * replicates, "sweeping", " runs", progress) as bar,
         client.get_executor(pure=False) if client else ThreadPoolExecutor(workers) as pool,
-        closing(runtime.completed(pool, tasks(), 4 * workers + 60)) as results,
+        closing(runtime.completed(pool, tasks(), QUEUED + QUEUED_BY_WORKER * workers)) as results,
     ):
         try:
-            for (cell, replicate, arms), found in results:
-                for name, values in found.items():
+            for (cell, replicate, arms), outcomes in results:
+                for name, values in outcomes.items():
                     run = arrays[name][cell][:, replicate]
                     run[..., arms if name in BY_ARM else slice(None)] = values
                 left[cell] -= 1
-                if kept and not left[cell]:
-                    kept.write(cell, result)
+                if store and not left[cell]:
+                    store.write(cell, result)
                 bar.update()
         finally:
             stop.set()
-    return result
 
 
 def _as_function(worlds: Any, grid: Any) -> tuple[Callable[..., Any], dict[str, tuple[Any, ...]]]:
@@ -158,13 +169,19 @@ def _as_function(worlds: Any, grid: Any) -> tuple[Callable[..., Any], dict[str, 
 
 
 def _wants_seed(make: Callable[..., Any], grid: Mapping[str, Any]) -> bool:
-    found = inspect.signature(make).parameters.get("seed")
-    return found is not None and "seed" not in grid and found.default in (None, found.empty)
+    parameter = inspect.signature(make).parameters.get("seed")
+    return (
+        parameter is not None
+        and "seed" not in grid
+        and parameter.default in (None, parameter.empty)
+    )
 
 
 def _scenario(world: Any, policies: Mapping[Any, Any]) -> Scenario:
     world = check_world(world)
-    made = [check_policy(one(world) if callable(one) else one) for one in policies.values()]
+    made = [
+        check_policy(policy(world) if callable(policy) else policy) for policy in policies.values()
+    ]
     for policy in made:  # Fail now, and not when the last cell is reached.
         policy.rule(len(world.arms), 1)
     return Scenario(world, made)
@@ -173,7 +190,7 @@ def _scenario(world: Any, policies: Mapping[Any, Any]) -> Scenario:
 def _blank(
     cells: Mapping[Cell, list[Scenario]], coords: dict[str, Any], grid: tuple[str, ...]
 ) -> xr.Dataset:
-    arms = dict.fromkeys(arm for cell in cells.values() for one in cell for arm in one.world.arms)
+    arms = dict.fromkeys(arm for cell in cells.values() for each in cell for arm in each.world.arms)
     coords = coords | {"arm": np.array(validate.labels("the worlds' arms", arms))}
     dims = *grid, *DIMS
     shape = [len(coords[dim]) for dim in dims]
@@ -185,7 +202,7 @@ def _blank(
 
 def _settings(result: xr.Dataset, cells: Mapping[Cell, list[Scenario]]) -> dict[str, str]:
     """What a store must match, by the names that an error should use."""
-    scenarios = [one for cell in cells.values() for one in cell]
+    scenarios = [scenario for cell in cells.values() for scenario in cell]
     labels = {str(dim): to_json(result[dim].values) for dim in result["regret"].dims}
     return {
         "seed": str(result.seed),
@@ -195,8 +212,8 @@ def _settings(result: xr.Dataset, cells: Mapping[Cell, list[Scenario]]) -> dict[
         "horizon or checkpoints": labels.pop("time"),
         "policies' names": labels.pop("policy"),
         "grid": to_json(labels),
-        "worlds": digest([one.world.record() for one in scenarios]),
-        "policies": digest([to_record(one.policies) for one in scenarios]),
+        "worlds": digest([scenario.world.record() for scenario in scenarios]),
+        "policies": digest([to_record(scenario.policies) for scenario in scenarios]),
     }
 
 

@@ -44,11 +44,11 @@ def load_table(
     source = SOURCES[validate.one_of("name", name, SOURCES)]
     table = from_frame(_fetch(name, source)) if path is None else _open(path, source, encoding)
     keys = [key(column) for column in table.names]
-    classes = [at for at, found in enumerate(keys) if found in map(key, source.classes)]
+    classes = [at for at, column in enumerate(keys) if column in map(key, source.classes)]
     picked = [
         at
-        for at, found in enumerate(keys)
-        if found not in ("", "lineno", *map(key, source.classes))
+        for at, column in enumerate(keys)
+        if column not in ("", "lineno", *map(key, source.classes))
     ]
     if len(classes) != 1 or len(picked) < source.obs_dim:
         wanted = " or ".join(map(repr, source.classes))

@@ -72,14 +72,14 @@ def theory(
 
     size, least_variance = world.eta.shape[1], constants.least_variance.item()
     pulls, t = run.pulls.values, run.checkpoint.values[:, None]
-    rows, chance = (t, 1.0) if world.shared else (pulls, constants.probability.values)
+    rows, probability = (t, 1.0) if world.shared else (pulls, constants.probability.values)
     radius = noise * np.sqrt(size * np.log((1 + longest * rows) / delta))
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = {
             "ellipsoid": distance / (radius + np.linalg.norm(world.eta, axis=1).max()),
             "eigenvalue": least / (least_variance * rows / 2),
             "pulls": pulls / (constants.probability.values * t / 4),
-            "scaled_error": chance * t * run.error.values**2 / size,
+            "scaled_error": probability * t * run.error.values**2 / size,
         }
         needed = 8 * longest**2 * np.log(t[-1, 0] / delta) / np.float64(least_variance) ** 2
 
@@ -99,8 +99,8 @@ def theory(
         "growth": ("policy", growth.growth.values),
     }
     coords = {"claim": list(CLAIMS), "meaning": ("claim", list(CLAIMS.values()))}
-    found = xr.Dataset(variables, {**run.pulls.coords, **coords}).merge(constants)
-    return found.assign_attrs(delta=delta, seed=run.attrs["seed"])
+    result = xr.Dataset(variables, {**run.pulls.coords, **coords}).merge(constants)
+    return result.assign_attrs(delta=delta, seed=run.attrs["seed"])
 
 
 _GROWTH = {"polylogarithmic": "holds", "none": "holds", "unclear": "unclear"}
@@ -157,9 +157,9 @@ def _replay(
 def _add_rows(gram: Array, rows: Array, played: Array) -> None:
     """Add each policy's `rows` [y, r] to the `gram` (policy, block) of the arm that it played."""
     block = played.clip(max=gram.shape[1] - 1)
-    for policy, one in np.ndindex(gram.shape[:2]):
-        own = rows[policy][block[policy] == one]
-        gram[policy, one] += own.T @ own
+    for policy, at in np.ndindex(gram.shape[:2]):
+        own = rows[policy][block[policy] == at]
+        gram[policy, at] += own.T @ own
 
 
 def _measure(gram: Array, eta: Array) -> tuple[Array, Array]:

@@ -174,9 +174,11 @@ class World(Setting, Shown):
         baseline, slopes = self._baseline, self._slopes
         if self.bernoulli:
             # Stein's lemma: the slopes shrink by the mean derivative of the link.
-            chance = expit(baseline[:, None] + self._sd(self.sensor.context_cov)[:, None] * _NODES)
-            baseline = chance @ _WEIGHTS
-            slopes = slopes * (chance * (1 - chance) @ _WEIGHTS)[:, None]
+            probability = expit(
+                baseline[:, None] + self._sd(self.sensor.context_cov)[:, None] * _NODES
+            )
+            baseline = probability @ _WEIGHTS
+            slopes = slopes * (probability * (1 - probability) @ _WEIGHTS)[:, None]
         return np.column_stack([baseline, slopes]) if self.has_intercept else slopes
 
     @cached_property

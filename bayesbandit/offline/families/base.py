@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from bayesbandit.links import LARGEST_LOG
 from bayesbandit.offline.priors import Distribution, Parameter
 from bayesbandit.validate import Array
 
@@ -136,6 +137,8 @@ class Family(ABC):
 
 
 def softplus(x: Array) -> Array:
-    """log(1 + eˣ), ten times as fast as `np.logaddexp`. Past 40 it is x to every digit."""
-    out = np.minimum(x, 40.0, out=np.empty(np.shape(x)))
-    return np.maximum(np.log1p(np.exp(out, out=out), out=out), x, out=out)
+    """log(1 + eˣ), ten times as fast as `np.logaddexp` unless eˣ would overflow."""
+    if np.max(x, initial=0) > LARGEST_LOG:
+        return np.logaddexp(0, x)
+    out = np.exp(x, out=np.empty(np.shape(x)))
+    return np.log1p(out, out=out)

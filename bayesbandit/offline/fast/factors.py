@@ -18,8 +18,8 @@ from bayesbandit.offline.fast.pilot import STEP, Pilot
 from bayesbandit.offline.priors import Parameter
 from bayesbandit.validate import Array
 
-# Points × rows that are scored at a time: within the cache, yet long beside passing the GIL.
-TILE, TILE_ROWS = 2**15, 512
+# Points × rows that are scored at a time: 1 MB, which is long work beside passing the GIL.
+TILE, TILE_ROWS = 2**17, 2048
 
 
 class Slot(NamedTuple):

@@ -19,8 +19,10 @@ MOST_DIMENSIONS = 300  # Past this, the weights vary too much at any number of r
 NEWTON_STEPS, CONVERGED = 20, 0.01  # It ends when a step would gain this much log density.
 PROBES = np.array([2.0, 4.0])  # SDs along each axis, at which the tails are measured
 STRETCH_LIMITS = 0.5, 4.0  # on what those make of an axis's SD
-TRIAL = 200  # antithetic pairs of proposals, which centre the proposal and forecast the mixing
-WARM_UP = 100  # steps. A chain forgets its start at its first accepted proposal.
+NEARLY_NORMAL = 0.15  # the largest log stretch at which a posterior counts as such
+LIGHT_TAILS, HEAVY_TAILS = 30.0, 2.0  # the proposal's degrees of freedom, for each dimension
+TRIAL = 150  # antithetic pairs of proposals, which centre the proposal and forecast the mixing
+WARM_UP = 25  # steps. A chain forgets its start at its first accepted proposal.
 # Proposals for each kept draw, at most. One NUTS draw costs about as much as fifty.
 MOST_THINNING = 16
 # The ESS for each kept draw: the aim where scoring is cheap, the aim elsewhere, and the limit.
@@ -76,9 +78,10 @@ class Proposal(NamedTuple):
 
     @property
     def dof(self) -> float:
-        """Its tails are heavier than any normal prior's, so the weights are bounded. Against a
-        normal posterior, twice the dimension costs about 6% of the ESS."""
-        return 2.0 * len(self.centre) + 6
+        """Any t has heavier tails than a normal prior, so the weights are bounded. Heavy ones cost
+        a quarter of the ESS, which is spent only where the probes show a need."""
+        normal = np.abs(np.log(self.stretch)).max() < NEARLY_NORMAL
+        return (LIGHT_TAILS if normal else HEAVY_TAILS) * (len(self.centre) + 3)
 
 
 def sample(
@@ -174,8 +177,10 @@ def _centred(
         return points, softmax(score(points) - log_proposal)
 
     points, weights = trial(proposal)
+    if (forecast := _forecast(weights))[0] >= AMPLE_EFFICIENCY:
+        return proposal, forecast
     moved = proposal._replace(centre=proposal.centre + weights @ points - points.mean(0))
-    options = (proposal, _forecast(weights)), (moved, _forecast(trial(moved)[1]))
+    options = (proposal, forecast), (moved, _forecast(trial(moved)[1]))
     return max(options, key=lambda option: option[1][0])
 
 

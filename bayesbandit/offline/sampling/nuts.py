@@ -22,6 +22,7 @@ from pymc.logprob.utils import local_remove_check_parameter  # noqa: F401  Regis
 from pytensor.graph import rewrite_graph
 
 from bayesbandit import runtime
+from bayesbandit.grouping import chunks
 from bayesbandit.offline.priors import Distribution, Tensor, double_precision
 from bayesbandit.offline.sampling import native
 from bayesbandit.offline.sampling.draws import NUTPIE_NAMES, STATISTICS, Effort, Sampling
@@ -156,18 +157,22 @@ def sample(
         except KeyboardInterrupt:
             running.cancel()
             raise
+    return _unpack(trace, density, names, chains, effort)
+
+
+def _unpack(
+    trace: Any, density: native.Density, names: list[str], chains: int, effort: Effort
+) -> tuple[dict[str, Array], dict[str, Array]]:
     # nutpie's own conversion takes a fifth of a quick fit's time, mostly on what is not kept.
     values, stats = (
         pa.Table.from_batches(pa.record_batch(chain)[effort.warm_up :] for chain in batches)
         for batches in trace.get_arrow_trace()
     )
-    points = (
-        values["point"].combine_chunks().flatten().to_numpy().reshape(-1, size)[:: effort.thinning]
-    )
+    points = values["point"].combine_chunks().flatten().to_numpy()
+    points = points.reshape(-1, density.size)[:: effort.thinning]
+    pieces = (points[part] for part in chunks(len(points), KEPT_AT_ONCE))
     with ThreadPoolExecutor(runtime.cores()) as pool:
-        flat = np.vstack(
-            list(pool.map(density.kept, np.array_split(points, -(-len(points) // KEPT_AT_ONCE))))
-        )
+        flat = np.vstack(list(pool.map(density.kept, pieces)))
     parts = np.split(flat, np.cumsum([math.prod(shape) for shape in density.shapes])[:-1], axis=1)
     kept = {
         name: part.reshape(chains, effort.draws, *shape).copy()

@@ -100,11 +100,11 @@ def mixture(sensor: Sensor, y: Array) -> Mixture:
         return Mixture(*map(np.concatenate, zip(*map(_condense, clouds), strict=True)))
     parts = list(clouds)
     shape = len(y), max(part.mean.shape[1] for part in parts)
-    found = Mixture(np.zeros((*shape, sensor.context_dim)), np.full(shape, -700.0))
+    padded = Mixture(np.zeros((*shape, sensor.context_dim)), np.full(shape, -700.0))
     for rows, part in zip(chunks(len(y), 32), parts, strict=True):
         states = slice(part.mean.shape[1])
-        found.mean[rows, states], found.log_weight[rows, states] = part.mean, part.log_weight
-    return found
+        padded.mean[rows, states], padded.log_weight[rows, states] = part.mean, part.log_weight
+    return padded
 
 
 def _condense(cloud: Mixture) -> Mixture:
@@ -131,10 +131,10 @@ def _condense(cloud: Mixture) -> Mixture:
         )
         spread += 1e-4 * np.eye(size) - mean[..., None] * mean[..., None, :]
         precision = np.linalg.inv(spread)
-        pull = np.matvec(precision, mean)
-        level = np.log(share) - (np.linalg.slogdet(spread)[1] + np.vecdot(mean, pull)) / 2
+        shift = np.matvec(precision, mean)
+        level = np.log(share) - (np.linalg.slogdet(spread)[1] + np.vecdot(mean, shift)) / 2
         bend = -precision[..., row, column] * np.where(row == column, 0.5, 1)
-        member = special.softmax(np.concatenate([level[..., None], pull, bend], -1) @ terms.mT, 1)
+        member = special.softmax(np.concatenate([level[..., None], shift, bend], -1) @ terms.mT, 1)
     root = root[:, None]
     return Mixture(centre[:, None] + np.matvec(root, mean), np.log(share), root @ spread @ root.mT)
 

@@ -1,7 +1,5 @@
-"""Move between an agent's journal and the log schema, and rebuild its past probabilities."""
+"""Move between an agent's journal and the log schema."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,18 +8,10 @@ import xarray as xr
 
 from bayesbandit.errors import InputError
 from bayesbandit.logs.schema import Rows, pack, unpack, with_pending
-from bayesbandit.online.agent.decision import law_probabilities
-from bayesbandit.online.agent.journal import DECISIONS, REWARDS, Journal, new_journal, replay
-from bayesbandit.online.beliefs.belief import Learner
-from bayesbandit.online.beliefs.forgetting import Fading
-from bayesbandit.online.policies.scoring import Rule
-from bayesbandit.validate import Array, Label
+from bayesbandit.online.agent.journal import DECISIONS, REWARDS, Journal, new_journal
+from bayesbandit.validate import Label
 
 SPARE_ROWS = 64  # in a new journal, which doubles whenever it is full
-PIECE = 2**15  # numbers in the laws that one thread integrates at a time
-LEAST_PROPENSITY = 1e-10  # What was played was possible, even below the error of the integration.
-# A replay reproduces a stored propensity if it is this near, which allows for another processor.
-RELATIVE_ERROR, ABSOLUTE_ERROR = 1e-3, 1e-6
 
 
 def to_log(
@@ -75,6 +65,18 @@ def from_log(log: xr.Dataset) -> tuple[Journal, Rows]:
     return journal, rows
 
 
+def rewind(journal: Journal, rows: Rows, before: Any) -> tuple[int, int]:
+    """Make pending the rewards that came after the decision at time `before`.
+
+    Returns the numbers of decisions and of rewards up to then.
+    """
+    if not (matches := np.flatnonzero(rows.time == before)).size:
+        raise InputError(f"the log has no round at time {before!r}")
+    rewards = journal.known[matches[0]]
+    journal.reward[journal.arrivals[rewards : journal.tally[REWARDS]]] = np.nan
+    return matches[0], rewards
+
+
 def tally(journal: Journal, arms: list[Label]) -> pd.DataFrame:
     """Each arm's decisions, how many are pending, and the mean of the rewards."""
     count = journal.tally[DECISIONS]
@@ -88,24 +90,3 @@ def tally(journal: Journal, arms: list[Label]) -> pd.DataFrame:
             "mean_reward": reward.mean(),
         }
     )
-
-
-def contradicted(replayed: Array, stored: Array) -> Array:
-    """Where the played arms' `replayed` probabilities are not the `stored` ones, or none is."""
-    return ~np.isclose(replayed, stored, RELATIVE_ERROR, ABSOLUTE_ERROR)
-
-
-def past_probabilities(
-    learner: Learner, rule: Rule, journal: Journal, fading: Fading, first: int, law: tuple[int, int]
-) -> Iterator[tuple[slice, Callable[[], Array]]]:
-    """Replay the journal on a fresh learner, from row `first` on.
-
-    Each block of rows comes with a call that integrates every arm's probability, on any thread.
-    """
-    count, size = int(journal.tally[DECISIONS]), max(PIECE // (law[0] * law[1]), 1)
-    state = learner, rule, journal._replace(tally=np.zeros(2, np.int64)), fading
-    replay(*state, first, journal.known[first], np.empty((0, 0, 0)))
-    for start in range(first, count, size):
-        stop = min(start + size, count)
-        replay(*state, stop, journal.known[stop - 1], laws := np.empty((stop - start, *law)))
-        yield slice(start, stop), partial(law_probabilities, laws, rule.floor)

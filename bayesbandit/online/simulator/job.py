@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,14 +91,6 @@ class Job:
                 self.y[slot, first : first + len(rounds.y)] = rounds.y
             report(len(rounds.y))
 
-    def compile(self, progress: bool) -> None:
-        """Compile beforehand, so that a progress bar times only the rounds."""
-        if not _play.signatures:  # type: ignore[attr-defined]
-            with runtime.compiling(progress):
-                replace(self, horizon=1, replicates=range(1), checkpoints=np.ones(1, np.int64)).run(
-                    0
-                )
-
     def kept(self, prob: float) -> dict[str, Array]:
         """The posteriors, each (policy, replicate, checkpoint, arm[, feature])."""
         kept = self.outcomes
@@ -108,6 +100,14 @@ class Job:
             "pulls": kept.pulls.astype(np.int64),
             "error": np.linalg.norm(kept.mean - self.world.eta, axis=-1),
         }
+
+
+def precompile(world: Environment, policies: list[Policy], progress: bool) -> None:
+    """Play one round, so that compiling is announced, and a progress bar times only the rounds."""
+    if not _play.signatures:  # type: ignore[attr-defined]
+        once = np.ones(1, np.int64)
+        with runtime.compiling(progress):
+            Job(world, policies, horizon=1, replicates=range(1), seed=0, checkpoints=once).run(0)
 
 
 def draw_rounds(

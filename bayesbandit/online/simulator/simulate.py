@@ -10,7 +10,7 @@ import xarray as xr
 from bayesbandit import runtime, validate
 from bayesbandit.errors import InputError
 from bayesbandit.online.policies.policies import Policy, check_policy, named_policies
-from bayesbandit.online.simulator.job import Job
+from bayesbandit.online.simulator.job import Job, precompile
 from bayesbandit.records import to_json, to_record
 from bayesbandit.validate import Array
 from bayesbandit.version import __version__
@@ -70,7 +70,7 @@ def simulate(
         checkpoints=checkpoint_rounds(checkpoints, horizon),
         observations=validate.flag("observations", observations),
     )
-    job.compile(progress)
+    precompile(world, job.policies, progress)
     with (
         runtime.serial_blas(),
         runtime.progress_bar(horizon * replicates, "simulating", " rounds", progress) as bar,

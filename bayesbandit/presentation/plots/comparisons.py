@@ -133,14 +133,14 @@ def plot_calibration(calibration: xr.Dataset) -> Figure:
     )
     failed = calibration.quantity[~calibration.passed].values[::-1][:3]
     colours = dict(zip(failed, COLOURS[1:], strict=False))
-    for one in calibration.ecdf:
-        name = one.quantity.item()
+    for ecdf in calibration.ecdf:
+        name = ecdf.quantity.item()
         style = (
             {"color": colours[name], "label": text(name)}
             if name in colours
             else {"color": REFERENCE, "lw": 0.8, "alpha": 0.5}
         )
-        ax.plot(level, one - level, **style)
+        ax.plot(level, ecdf - level, **style)
     ax.set(
         xlabel="Rank of the truth among the posterior's draws",
         ylabel="ECDF less uniform",

@@ -15,17 +15,17 @@ NORMALISED = r"Regret / $(\log t)^2$"
 
 def plot_paper(tree: xr.DataTree, name: str) -> Figure:
     """One experiment of `reproduce`: "figure1" to "figure4", "shared", "observed" or "theory"."""
-    found = tree.children[validate.one_of("name", name, tree.children)].to_dataset()
+    results = tree.children[validate.one_of("name", name, tree.children)].to_dataset()
     match name:
         case "figure3":
-            return _decisions(found)
+            return _decisions(results)
         case "figure4":
-            return _errors(found)
+            return _errors(results)
         case "theory":
-            return plot_theory(found)
+            return plot_theory(results)
         case "figure2":
-            return _regret(found.regret, "Regret", columns=3)
-    regret = found.regret / np.log(found.time) ** 2
+            return _regret(results.regret, "Regret", columns=3)
+    regret = results.regret / np.log(results.time) ** 2
     return _regret(regret.squeeze("policy") if name == "figure1" else regret, NORMALISED, columns=2)
 
 
@@ -42,8 +42,8 @@ def _regret(regret: xr.DataArray, quantity: str, columns: int) -> Figure:
     figure, axes = panels(len(cells), height=2.8, columns=columns)
     for ax, cell in zip(axes, cells, strict=True):
         place = dict(zip(across, cell, strict=True))
-        for one, look in zip(regret.sel(place), looks(), strict=False):
-            mean_and_worst(ax, one, _title(lines, one[lines].item()), look)
+        for curve, look in zip(regret.sel(place), looks(), strict=False):
+            mean_and_worst(ax, curve, _title(lines, curve[lines].item()), look)
         ax.set_title(", ".join(_title(*pair) for pair in place.items()), fontsize="medium")
         ax.set(ylim=(0, None))
         rounds(ax)
@@ -53,9 +53,9 @@ def _regret(regret: xr.DataArray, quantity: str, columns: int) -> Figure:
     return figure
 
 
-def _decisions(found: xr.Dataset) -> Figure:
-    figure, axes = panels(found.sizes["table"], height=3.2)
-    for ax, reward in zip(axes, found.reward, strict=True):
+def _decisions(results: xr.Dataset) -> Figure:
+    figure, axes = panels(results.sizes["table"], height=3.2)
+    for ax, reward in zip(axes, results.reward, strict=True):
         draw_rates(ax, reward, 100)
         ax.set_title(reward.table.item(), fontsize="medium")
     axes[0].set_ylabel("Correct-decision rate")
@@ -63,12 +63,12 @@ def _decisions(found: xr.Dataset) -> Figure:
     return figure
 
 
-def _errors(found: xr.Dataset) -> Figure:
-    scaled = (found.error * np.sqrt(found.time)).mean(["policy", "replicate"])
+def _errors(results: xr.Dataset) -> Figure:
+    scaled = (results.error * np.sqrt(results.time)).mean(["policy", "replicate"])
     figure, axes = panels(len(scaled), height=3.2, share=True)
     for ax, cell in zip(axes, scaled, strict=True):
-        for one, look in zip(cell.transpose("arm", ...), looks(), strict=False):
-            ax.plot(one.time, one, label=f"arm {one.arm.item()}", **look)
+        for curve, look in zip(cell.transpose("arm", ...), looks(), strict=False):
+            ax.plot(curve.time, curve, label=f"arm {curve.arm.item()}", **look)
         ax.set_title(_title("context_dim", cell.context_dim.item()), fontsize="medium")
         rounds(ax)
     axes[0].set(ylabel=r"$\sqrt{t}\;\|\hat\eta - \eta\|$", ylim=(0, 1.1 * scaled.max().item()))

@@ -35,10 +35,10 @@ def plot_regret(run: xr.Dataset) -> Figure:
     figure, (ax,) = panels()
     regret = by_policy(run, "regret")
     regret = regret.isel(time=some(range(regret.sizes["time"]), POINTS))
-    for one, look in zip(regret, looks(), strict=False):
-        band = one.quantile([0.1, 0.9], "replicate")
-        ax.fill_between(one.time, *band, color=look["color"], alpha=0.15, lw=0)
-        mean_and_worst(ax, one, text(one.policy.item()), look)
+    for curves, look in zip(regret, looks(), strict=False):
+        band = curves.quantile([0.1, 0.9], "replicate")
+        ax.fill_between(curves.time, *band, color=look["color"], alpha=0.15, lw=0)
+        mean_and_worst(ax, curves, text(curves.policy.item()), look)
     ax.plot([], color=GUIDE, ls="--", lw=1, label="worst case")
     ax.set(ylabel="Cumulative regret")
     rounds(ax)
@@ -60,11 +60,14 @@ def plot_decision_rate(run: xr.Dataset, window: int = 100) -> Figure:
 def plot_coverage(run: xr.Dataset) -> Figure:
     """How often each policy's intervals hold the true η, with two standard errors."""
     figure, (ax,) = panels()
-    found = coverage(run)
-    found = found if "policy" in found.dims else found.expand_dims("policy")
-    for name, look in zip(found.policy.values, looks(), strict=False):
-        one, look = found.sel(policy=name), look | {"marker": look["marker"] or ".", "markevery": 1}
-        ax.errorbar(one.checkpoint, one.coverage, 2 * one.se, label=text(name), **look)
+    covered = coverage(run)
+    covered = covered if "policy" in covered.dims else covered.expand_dims("policy")
+    for name, look in zip(covered.policy.values, looks(), strict=False):
+        curve, look = (
+            covered.sel(policy=name),
+            look | {"marker": look["marker"] or ".", "markevery": 1},
+        )
+        ax.errorbar(curve.checkpoint, curve.coverage, 2 * curve.se, label=text(name), **look)
     ax.axhline(run.prob, color=GUIDE, ls="--", lw=1, label=f"nominal {run.prob:.0%}")
     ax.set(ylabel="True η inside the interval", ylim=(0, 1.03))
     ax.yaxis.set_major_formatter("{x:.0%}")
@@ -142,10 +145,10 @@ def plot_narrowing(
     picked = np.sort(np.argsort(-strength)[: validate.whole("most", most)])
     figure, axes = panels(len(picked), height=3.6 if len(picked) <= 3 else 2.3)
     for ax, at in zip(axes, picked, strict=True):
-        one = path.isel(feature=at)
+        coefficient = path.isel(feature=at)
         band = {"color": REFERENCE, "alpha": 0.2, "lw": 0, "label": f"{prob:.0%} interval"}
-        ax.fill_between(counts, one.eta_lower, one.eta_upper, **band)
-        ax.plot(counts, one.eta_mean, color=REFERENCE, label=f"mean, arm {text(arm)}")
+        ax.fill_between(counts, coefficient.eta_lower, coefficient.eta_upper, **band)
+        ax.plot(counts, coefficient.eta_mean, color=REFERENCE, label=f"mean, arm {text(arm)}")
         if "eta_true" in log:
             ax.axhline(
                 log.eta_true.sel(arm=arm)[at].item(), color="black", ls="--", lw=1, label="truth"
@@ -166,11 +169,13 @@ def plot_theory(found: xr.Dataset) -> Figure:
         "scaled_error": ("Theorem 3: p t ‖error‖² / d (levels off)", "max"),
     }
     for ax, (name, (title, worst)) in zip(axes, kinds.items(), strict=True):
-        for one, look in zip(found[name].where(np.isfinite), looks(), strict=False):
-            one = one.dropna("checkpoint", how="all")
+        for curves, look in zip(found[name].where(np.isfinite), looks(), strict=False):
+            curves = curves.dropna("checkpoint", how="all")
             over = ["replicate", "arm"]
-            ax.plot(one.checkpoint, one.median(over), label=text(one.policy.item()), **look)
-            ax.plot(one.checkpoint, getattr(one, worst)(over), ls="--", lw=1, **look)
+            ax.plot(
+                curves.checkpoint, curves.median(over), label=text(curves.policy.item()), **look
+            )
+            ax.plot(curves.checkpoint, getattr(curves, worst)(over), ls="--", lw=1, **look)
         if name != "scaled_error":
             ax.axhline(1, color=GUIDE, ls=":", lw=1)
         ax.set_title(title, fontsize="medium")
@@ -204,7 +209,7 @@ def draw_rates(ax: Any, reward: xr.DataArray, window: int) -> None:
     mean = reward.mean("replicate")
     if (np.diff(mean.time[:2]) == 1).all():
         mean = mean.coarsen(time=window, boundary="pad", coord_func="max").mean()
-    for one, look in zip(mean, looks(), strict=False):
+    for curve, look in zip(mean, looks(), strict=False):
         dots = {"marker": look["marker"] or ".", "markevery": 1, "lw": 0.6}
-        ax.plot(one.time, one, label=text(one.policy.item()), **look | dots)
+        ax.plot(curve.time, curve, label=text(curve.policy.item()), **look | dots)
     rounds(ax)

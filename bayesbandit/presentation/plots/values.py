@@ -20,11 +20,17 @@ def plot_values(result: xr.Dataset) -> Figure:
     rows = np.arange(result.sizes["target"])
     figure, (ax,) = panels(height=1.4 + len(rows) * (0.1 + 0.13 * len(kinds)))
     for at, (kind, colour, marker) in enumerate(zip(kinds, COLOURS, "osD^", strict=False)):
-        one = result.sel(estimator=kind).where(result.supported)
+        estimates = result.sel(estimator=kind).where(result.supported)
         height = rows + 0.19 * (at - (len(kinds) - 1) / 2)
-        ax.hlines(height, one.estimate_lower, one.estimate_upper, color=colour, lw=1 if at else 2.2)
+        ax.hlines(
+            height,
+            estimates.estimate_lower,
+            estimates.estimate_upper,
+            color=colour,
+            lw=1 if at else 2.2,
+        )
         ax.plot(
-            one.estimate,
+            estimates.estimate,
             height,
             marker,
             color=colour,
