@@ -111,6 +111,7 @@ def test_labels_put_arms_and_features_in_order(log, closed):
     forms = [
         (mean[::-1, ::-1].T, cov[:, [1, 0, 2], ::-1]),
         (mean.to_pandas().iloc[::-1].rename(columns=str.upper), by_arm),
+        (mean, [cov.sel(arm=arm).to_pandas().iloc[::-1, ::-1] for arm in "ab"]),
         (mean.values.tolist(), cov.values.astype("float32")),
     ]
     for form in forms:

@@ -68,6 +68,10 @@ def test_quotes_that_are_meant_are_read(read):
 def test_a_row_with_anything_in_it_is_not_dropped(read):
     with pytest.raises(ValueError, match="line 3: the arm is missing"):
         read("arm,reward,note\na,1,\n,,refunded\nb,2,\n")
+    with pytest.raises(ValueError, match="the header opens a quote"):
+        read('arm,reward,"note\na,1,x\nb,2,y"\nc,3,z\n')
+    with pytest.raises(ValueError, match="line 2 has 3 fields"):
+        read("arm,reward\na,1,x\narm,reward,note\nc,3,z\n")
 
 
 @pytest.mark.parametrize(
@@ -92,7 +96,7 @@ def test_a_number_that_is_stored_as_one_has_no_mark():
     assert bb.read_log(frame).reward.values.tolist() == [1.125, 3.4, 2.5]
 
 
-@pytest.mark.parametrize("last", ["9999-12-31", "31/12/9999"])
+@pytest.mark.parametrize("last", ["9999-12-31", "9999-12-31 23:59:59.9999999", "31/12/9999"])
 def test_a_far_date_keeps_its_place_also_in_a_file(read, tmp_path, last):
     first = ("2025-07-14", "1500-07-13") if "-" in last else ("14/07/2025", "13/07/1500")
     log = read(f"arm,reward,t\na,3,{last}\na,2,{first[0]}\na,1,{first[1]}\n", time="t")
@@ -146,6 +150,7 @@ def test_ordinary_categories_stay_categories(cell):
     [
         (["yes", "no", "unsure"], "'unsure' is not a number.*categorical"),
         ([1, 2, 1e100], r"limit: sizes must be below 1e\+100"),
+        (["never", "never", "never", "2025-03-01", "2025-04-01"], "holds dates"),
         (["$4", "$5", "£5"], r"'£5' is not in \$"),
         (["5%", "7%", "12"], "'12' is not in %"),
         (["red", "blue", "#REF!"], "spreadsheet's error"),

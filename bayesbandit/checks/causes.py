@@ -7,6 +7,7 @@ import xarray as xr
 
 from bayesbandit import validate
 from bayesbandit.checks import thresholds
+from bayesbandit.checks.dependence import Clustering
 from bayesbandit.checks.discrepancy import severity
 from bayesbandit.checks.references.diagnosis import Finding
 from bayesbandit.checks.references.fitted import Fitted
@@ -40,6 +41,7 @@ ADVICE = {
     "understated_variance": "Widen it: look for too small a noise variance, or rows counted twice.",
     "overstated_variance": "Look for too large a noise variance, or rounds that it has not seen.",
     "shifted_mean": "Look for a strong prior, features in other units, or other rows than these.",
+    "repeated_units": "Multiply each SD by its unit_inflation, in result.coefficients.",
     "other": "Look at the tables for where the two differ.",
 }
 STILL_DRIFTING = "Shorten the half_life, or start again from the rounds since the change."
@@ -56,6 +58,7 @@ class Evidence(NamedTuple):
     rewards: xr.Dataset
     criteria: xr.Dataset
     bend: float  # how far the reference's expected rewards are from linear, in its own SDs
+    clustering: Clustering | None
 
 
 def causes(evidence: Evidence) -> list[Finding]:

@@ -11,6 +11,7 @@ from bayesbandit import runtime, validate
 from bayesbandit.checks.causes import Evidence
 from bayesbandit.checks.comparison import Comparison
 from bayesbandit.checks.criteria import criteria
+from bayesbandit.checks.dependence import clustering
 from bayesbandit.checks.discrepancy import coefficient_table, reward_table
 from bayesbandit.checks.linear_part import LinearPart
 from bayesbandit.checks.references.fitted import Request, fit_reference
@@ -138,8 +139,18 @@ def _compare(
         fitted.tree["linear_part"] = xr.Dataset({"eta": kept}, rows.coords)
     assert eta is not None
     coefficients = coefficient_table(closed, eta, rows, prob, known)
+    if clustered := clustering(rows, len(closed.mean)):
+        coefficients["unit_inflation"] = ("arm", "feature"), clustered.inflation[:, :-1]
     evidence = Evidence(
-        rows, subject, closed, fitted, coefficients, rewards, criteria(coefficients, rewards), bend
+        rows,
+        subject,
+        closed,
+        fitted,
+        coefficients,
+        rewards,
+        criteria(coefficients, rewards),
+        bend,
+        clustered,
     )
     return Comparison(
         **judge(evidence)._asdict(),

@@ -38,8 +38,8 @@ class Comparison(Shown):
         By (arm, feature) and by (time, arm): both posteriors' means and SDs; `shift`, the closed
         form's mean less the reference's, in reference SDs; `sd_ratio`, closed form over reference;
         `mass`, the reference's inside the closed form's interval; and their Monte Carlo errors.
-        `coefficients` adds `kl` and `pareto_k`; `rewards` adds choice probabilities and
-        `reward_lost`.
+        `coefficients` adds `kl`, `pareto_k` and, where units come back, `unit_inflation`; `rewards`
+        adds choice probabilities and `reward_lost`.
     closed, fit
         The two posteriors, as `posterior` and `fit` return them.
     history

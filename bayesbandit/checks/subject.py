@@ -27,7 +27,11 @@ class Subject:
     def of(cls, log: xr.Dataset, rows: Rows, given: Any, half_life: float | None) -> Self:
         """What was `given`, or else what the log records, or else the default."""
         half_life = check_half_life(half_life)
-        given = Approximation.from_dataset(given) if isinstance(given, xr.Dataset) else given
+        if isinstance(given, xr.Dataset):
+            given, half_life = (
+                Approximation.from_dataset(given),
+                half_life or given.attrs.get("half_life"),
+            )
         if isinstance(given, Approximation):
             link = LINKS[given.link]
             if not link.lowest <= rows.reward.min() <= rows.reward.max() <= link.highest:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from bayesbandit.checks import causes
+from bayesbandit.checks import causes, thresholds
 from bayesbandit.checks.causes import Evidence
 from bayesbandit.offline.families.registry import FAMILIES
 
@@ -29,6 +29,8 @@ class Verdict(NamedTuple):
 def judge(evidence: Evidence) -> Verdict:
     """Adequate, inadequate or inconclusive, and why."""
     fitted, status = evidence.fitted, evidence.criteria.status.to_series()
+    if repeated := _repeated_units(evidence):
+        return repeated
     more_draws = f"more draws, such as draws={4 * fitted.tree['posterior'].sizes['draw']}"
     if problems := fitted.tree.attrs["problems"]:
         reason = f"The reference's MCMC fit cannot be relied on: {problems}."
@@ -61,6 +63,27 @@ def judge(evidence: Evidence) -> Verdict:
         reason = f"The {unclear[0]} is within Monte Carlo error of its limit."
         return Verdict("inconclusive", reason, f"Treat it as borderline, or ask for {more_draws}.")
     return _adequate(evidence)
+
+
+def _repeated_units(evidence: Evidence) -> Verdict | None:
+    """Where a unit's rounds are alike, the reference is too narrow as well, and cannot judge."""
+    if evidence.clustering is None:
+        return None
+    inflation, shown, units = evidence.clustering
+    if not (matters := shown & (inflation > thresholds.TYPICAL_RATIO)).any():
+        return None
+    ratios = evidence.coefficients.sd_ratio, evidence.rewards.sd_ratio.median("time")
+    against_rounds = np.column_stack([ratio.transpose("arm", ...) for ratio in ratios])
+    alike = (
+        f"Rounds of the same unit are alike, among {units:,} units: resampling whole units makes "
+        f"SDs up to {inflation[matters].max():.2g} times as large."
+    )
+    if not (matters & (against_rounds * thresholds.TYPICAL_RATIO < inflation)).any():
+        reason = f"{alike} The closed form is about that wide, but the reference ignores units."
+        return Verdict("inconclusive", reason, "Check it on one round of each unit.")
+    reason = f"The closed form is too narrow, and so is the reference. {alike}"
+    cause = "repeated_units"
+    return Verdict("inadequate", reason, causes.ADVICE[cause], (cause,), "too narrow")
 
 
 def _adequate(evidence: Evidence) -> Verdict:

@@ -21,6 +21,7 @@ from bayesbandit.world.rounds import INTERCEPT
 
 MAX_CATEGORIES = 200
 MISSING = "(missing)"
+_NUMBER = float, int, np.floating, np.integer
 PIECE = 2**15  # values that are turned from columns into rows at a time, to stay in cache
 
 
@@ -166,6 +167,11 @@ class Design:
         """The features' names."""
         return [INTERCEPT] * self.intercept + [n for each in self.inputs for n in each.features]
 
+    @property
+    def required(self) -> list[str]:
+        """The columns that a table must have."""
+        return [each.name for each in self.inputs if each.constant is None]
+
     def with_constant(self, position: int, value: float) -> Self:
         """With the column behind feature `position` known to be always `value`."""
         column = Input(self.features[position])
@@ -222,15 +228,15 @@ class Design:
         return y
 
     def _encode_row(self, row: Mapping[Any, Any] | pd.Series) -> Array:
-        features = [1.0] * self.intercept
+        features: list[Any] = [1.0] * self.intercept
         for each in self.inputs:
             if each.name in row:
                 cell = row[each.name]
             else:
                 at = self._find(names := list(row.keys()), each)
                 cell = each.constant if at is None else row[names[at]]
-            if each.levels is None and each.fill is None and isinstance(cell, float | int):
-                features.append(cell)  # There is nothing to read.
+            if each.levels is None and isinstance(cell, _NUMBER):  # There is nothing to read.
+                features += [cell] if each.fill is None else each.expand(np.array([cell])).flat
             elif np.ndim(cell):
                 raise InputError(f"{each.name!r} must be one value, not {cell!r}")
             else:

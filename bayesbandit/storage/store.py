@@ -14,6 +14,7 @@ from bayesbandit.errors import InputError
 from bayesbandit.storage import files, formats
 
 KIND = "sweep"
+_NO_FOLDER = r"[/\\\0]|^\.*$|^__|^zarr\.json$"  # names that Zarr's specification rules out
 ROOT, FLAGS = "zarr.json", "finished"  # the first and the last thing that a new store gets
 
 
@@ -72,9 +73,7 @@ class Store:
             name: {"chunks": (1,) * len(grid) + variable.shape[len(grid) :]}
             for name, variable in blank.data_vars.items()
         }
-        if odd := [
-            name for name in grid if not re.fullmatch(r"\w[\w .=+-]*", name) or name == ROOT
-        ]:
+        if odd := [name for name in grid if re.search(_NO_FOLDER, name)]:
             raise InputError(f"a store makes a folder of each grid name, and cannot of {odd[0]!r}")
         # The user's folder stays as it is, with its mode and its place. Only its contents are new.
         self.path.mkdir(parents=True, exist_ok=True)

@@ -29,10 +29,11 @@ QUANTITIES = {
     rf"|\d\d\.\d\d\.\d\d|(19|20)\d\d-(0\d|1[012])|(\w+, )?(\d\d?\w*\W+)?{_MONTH}\W+(\d\d?\w*\W+)?"
     r"\d\d(\d\d)?)([ t,].*)?",
     "times or durations": r"(-?\d+ days?,? \+?)?\d+:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?"
-    r"|p(\d+d)?t[\d.hms]+|(\d+ ?[dhms][a-z]* ?){2,}",
+    r"|p(\d+d)?t[\d.hms]+|(\d++ ?[dhms][a-z]*+ ?){2,}",
     "numbers with units": rf"{_AMOUNT}(\s[^\d\s+]+|{_SUFFIX})|{_CURRENCY}\s?{_AMOUNT}",
 }
-SAMPLE = 1000  # rows that say whether a column holds such quantities
+SAMPLE = 1000  # rows that say what kind of thing a column holds
+LONGEST = 100  # characters of a cell that are looked at, or quoted
 AS_CATEGORIES = "to take each value as a category, list the column in categorical"
 
 
@@ -76,7 +77,7 @@ class Column:
         """Likewise for any distinct texts marked in `bad`, quoting the first."""
         if bad.any():
             codes, text = self.distinct
-            self.refuse(bad[codes], f"{text[bad].iloc[0][:100]!r} {problem}")
+            self.refuse(bad[codes], f"{text[bad].iloc[0][:LONGEST]!r} {problem}")
 
     @cached_property
     def numeric(self) -> bool:
@@ -108,7 +109,7 @@ class Column:
     @cached_property
     def blank(self) -> Array:
         """Whether each cell is empty."""
-        if self.numeric:
+        if self.numeric or self.cells.dtype.kind in "mM":
             return self.cells.isna().to_numpy()
         return (self.distinct[1] == "").to_numpy().take(self.distinct[0])
 
@@ -137,14 +138,16 @@ class Column:
         """Refuse a feature that holds dates, durations or amounts with a unit."""
         codes, text = self.distinct
         filled = codes[~self.blank]
-        sample = text.iloc[filled[:: len(filled) // SAMPLE + 1]].tolist()
-        for kind, pattern in QUANTITIES.items():
-            matches = [cell for cell in sample if re.fullmatch(pattern, cell[:100], re.I)]
-            if 2 * len(matches) > len(sample):
-                raise InputError(
-                    f"column {self.name!r} holds {kind}, such as {matches[0]!r}. Derive a plain "
-                    f"number from it; or, {AS_CATEGORIES}"
-                )
+        # Of the rows, and of the distinct texts: most rows may say "never" or "n/a".
+        for positions in (filled, np.flatnonzero((text != "") & ~self.readings.missing)):
+            sample = text.iloc[positions[:: len(positions) // SAMPLE + 1]].str[:LONGEST].tolist()
+            for kind, pattern in QUANTITIES.items():
+                matches = [cell for cell in sample if re.fullmatch(pattern, cell, re.IGNORECASE)]
+                if 2 * len(matches) > len(sample):
+                    raise InputError(
+                        f"column {self.name!r} holds {kind}, such as {matches[0]!r}. Derive a "
+                        f"plain number from it; or, {AS_CATEGORIES}"
+                    )
 
     def numbers(self, decimal: str | None, hint: str = "") -> Array:
         """Floats, with NaN for a missing cell. `hint` ends the message for one that is neither."""

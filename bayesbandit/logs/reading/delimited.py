@@ -36,6 +36,9 @@ class Header(NamedTuple):
 def open_delimited(data: Any, wanted: set[str]) -> Table:
     """The table in UTF-8 `data`, whose header has the `wanted` names."""
     header = _header(bytes(data[:HEAD]), wanted)
+    later_lines = (line for name in header.names for line in name.splitlines()[1:])
+    if any(0 < len(header.names) - 1 <= line.count(header.delimiter) for line in later_lines):
+        raise InputError(f"the header {quotes.OPEN_QUOTE}")
     spans = list(quotes.unusual_cells(data, header.end, header.delimiter, len(header.names)))
     body = _Body(data, header, spans)
     return Table(header.names, body.read, Origin(header.delimiter, body.lines))
@@ -55,9 +58,10 @@ def _header(head: bytes, wanted: set[str]) -> Header:
             names, end = quotes.record(head, start, delimiter)
             if not any(names):
                 continue
-            # A title can hold the same words, but then its fields do not match the next row's.
+            # A title can hold the same words, but then what follows is no row of its table.
             below = next(_records(head, end, delimiter), names)
-            rank = wanted <= set(map(key, names)), len(names) == len(below) > 1, delimiter != " "
+            fits = len(below) > 1 and (len(below) == len(names) or any(map(quotes.numeric, below)))
+            rank = wanted <= set(map(key, names)), fits, delimiter != " "
             ranked.setdefault(tuple(names), (rank, Header(names, delimiter, end)))
             if all(rank):
                 return ranked[tuple(names)][1]

@@ -12,6 +12,11 @@ from typing import Any, NamedTuple
 from bayesbandit.errors import InputError
 
 LINE_END = re.compile(rb"\r\n?|\n")
+OPEN_QUOTE = (
+    "opens a quote that it does not close, which would merge it with later rows; close the quote "
+    "or remove it"
+)
+LONGEST_LINE = 2**16  # bytes that are looked at, on either side of a suspect quote
 _INSIDE = rb'(?:[^"]++|"")*+'  # of a quoted cell, in which a quote is written twice
 
 
@@ -70,10 +75,7 @@ def unusual_cells(data: Any, at: int, delimiter: str, width: int) -> Iterator[Sp
         if cell is None and padding < at:  # a quotation mark within plain text
             at += 1
         elif cell is None or _holds_rows(data, at, cell.end(1), delimiter, width):
-            raise InputError(
-                f"line {line_number(data, at):,} opens a quote that it does not close, which would "
-                "merge it with later rows; close the quote or remove it"
-            )
+            raise InputError(f"line {line_number(data, at):,} {OPEN_QUOTE}")
         else:
             yield Span(padding, at, cell.end())
             at = cell.end()
@@ -84,19 +86,20 @@ def _holds_rows(data: Any, opening: int, closing: int, delimiter: str, width: in
     lines = data[opening + 1 : closing].splitlines(keepends=True)
     if not lines or not LINE_END.search(lines[0]):
         return False
-    before = data[max(opening - 2**16, 0) : opening + 1].splitlines()[-1][:-1]
-    after = data[closing : closing + 2**16].splitlines()[0][1:]
+    before = data[max(opening - LONGEST_LINE, 0) : opening + 1].splitlines()[-1][:-1]
+    after = data[closing : closing + LONGEST_LINE].splitlines()[0][1:]
     first = record(before + lines[0], 0, delimiter)[0]
     last = record(lines[-1] + after, 0, delimiter)[0]
     if not len(first) == len(last) == width:
         return False
-    numeric = [
-        [bool(re.fullmatch(r"\W*\d[\d\W]*", field)) for field in pair]
-        for pair in zip(first, last, strict=True)
-        if all(pair)
-    ]
+    kinds = [list(map(numeric, pair)) for pair in zip(first, last, strict=True) if all(pair)]
     # A line of prose may have as many commas as a row, but not its numbers in the same places.
-    return any(all(pair) for pair in numeric) or not any(any(pair) for pair in numeric)
+    return any(map(all, kinds)) or not any(map(any, kinds))
+
+
+def numeric(field: str) -> bool:
+    """Whether it has digits, and no letters."""
+    return bool(re.fullmatch(r"\W*+\d[\d\W]*", field))
 
 
 def line_number(data: Any, at: int) -> int:

@@ -23,6 +23,7 @@ from bayesbandit.logs.reading import delimited, text, workbook
 from bayesbandit.logs.reading.table import Cells, Table, from_frame, key
 
 MAX_BYTES = 4 * 2**30  # of text, or of anything that is decompressed
+JSON_BLOCK = 2**24  # bytes that Arrow parses at a time, and so the longest line
 PARQUET = ".parquet", ".pq"
 WORKBOOKS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
 COMPRESSED = ".gz", ".bz2", ".zst", ".xz", ".zip"
@@ -86,7 +87,8 @@ def _by_suffix(contents: Contents, wanted: set[str], sheet: str | None, encoding
         raise InputError(f"{name} is past the limit of {MAX_BYTES // 2**30} GB of text")
     data = text.as_utf8(data, encoding, str(name))
     if suffix in (".jsonl", ".ndjson"):
-        return _from_any_frame(pyarrow.json.read_json(pa.BufferReader(data)))
+        options = pyarrow.json.ReadOptions(block_size=JSON_BLOCK)
+        return _from_any_frame(pyarrow.json.read_json(pa.BufferReader(data), options))
     return delimited.open_delimited(data, wanted)
 
 
@@ -95,7 +97,7 @@ def load(source: Any) -> Contents:
     data: Any
     if hasattr(source, "read"):
         if isinstance(source, io.TextIOBase):
-            raise TypeError("a file that is already open must be binary: open it with 'rb'")
+            raise TypeError("an open file must be binary, as 'rb' and sys.stdin.buffer give it")
         name, data = PurePath(str(getattr(source, "name", "the stream"))), _drain(source)
     elif not (name := Path(source).expanduser()).exists():
         raise FileNotFoundError(f"there is no file {str(source)!r}")

@@ -2,13 +2,14 @@
 
 import re
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 from pandas.tseries.api import guess_datetime_format
 
-from bayesbandit.logs.reading.cells import Column, decimal_mark
+from bayesbandit.logs.reading.cells import SAMPLE, Column, decimal_mark
 from bayesbandit.validate import Array
 
 
@@ -21,7 +22,7 @@ def times(column: Column, dayfirst: bool | None, decimal: str | None) -> Array:
         return cells.to_numpy(np.int64 if column.numeric else None)
     if types.is_datetime64_any_dtype(cells):
         return _naive(pd.to_datetime(cells, utc=True))
-    if column.mostly_numbers:
+    if replace(column, cells=cells.head(SAMPLE)).mostly_numbers:
         values = column.numbers(decimal or decimal_mark([column]))
         if np.isnan(values).any():
             column.refuse(np.isnan(values), "the time is missing")
@@ -39,6 +40,8 @@ def times(column: Column, dayfirst: bool | None, decimal: str | None) -> Array:
 
 
 def _dates(text: pd.Series, dayfirst: bool) -> Array:
+    if text.str.match(r"(0|1[0-6]|2[2-9]|[3-9])\d{2,3}-").any():  # a year that nanoseconds lack
+        text = text.str.replace(r"(\.\d{6})\d+", r"\1", regex=True)
     dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
     dayfirst &= not re.match(r"\d{4}", text.iloc[0])
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # about dayfirst

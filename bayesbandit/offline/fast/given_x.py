@@ -67,7 +67,7 @@ def build(pilot: Pilot) -> Target:
         target.free("scale", pilot.free["scale"], pilot.sd["scale"])
     if problem.reference.pooling == "partial":
         target.free("common", np.zeros(len(problem.location.factor)), 0.5)
-        target.free("arm_spread", -0.5, 0.3)
+        target.free("arm_spread", -0.5, given_y.LOG_SD)
     return target
 
 

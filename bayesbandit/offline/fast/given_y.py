@@ -17,6 +17,8 @@ from bayesbandit.offline.sampling.nuts import Graph, Target
 from bayesbandit.offline.sampling.row_dot import block_matvec, row_dot
 from bayesbandit.validate import Array
 
+LOG_SD = 0.3  # a guess at the posterior SD of a poorly known log scale, which warm-up corrects
+
 
 def build(pilot: Pilot, blocks: list[int]) -> Target:
     """The log density of those `blocks` of the pilot's problem, which no other is tied to."""
@@ -150,7 +152,7 @@ def _add_pooling(target: Target, fit: Quadratic, noise: Array) -> None:
     weight = information / (1 + information)
     scatter = (weight * (estimates - estimates.mean(0)) ** 2).sum() / weight.sum().clip(1e-9)
     target.free("common", np.zeros(len(axes)))
-    target.free("arm_spread", np.log(scatter + 1e-6) / 2, 0.3)
+    target.free("arm_spread", np.log(scatter + 1e-6) / 2, LOG_SD)
 
 
 def _declare_pooling(graph: Graph) -> tuple[Tensor, Tensor]:

@@ -28,10 +28,12 @@ def add(target: Target, sensing: Sensing) -> None:
     below_sd = np.sqrt(total[row] * total[column] / count) / strength[column]
     target.free("below", np.zeros(len(row)), below_sd.clip(max=size**-0.5))
     diagonal_sd = total[:size] / strength**2 / np.sqrt(2 * count)
-    target.free("diagonal", np.log(strength), diagonal_sd.clip(max=0.3))
+    target.free("diagonal", np.log(strength), diagonal_sd.clip(max=given_y.LOG_SD))
     noise_sd = np.diag(sensor.noise_root) / sd
     if sensing.kind == "factors":
-        target.free("sensor_sd", np.log(noise_sd), (noise_sd**-2 / np.sqrt(count)).clip(max=0.3))
+        target.free(
+            "sensor_sd", np.log(noise_sd), (noise_sd**-2 / np.sqrt(count)).clip(max=given_y.LOG_SD)
+        )
     else:
         target.data["sensor_sd"] = noise_sd
 

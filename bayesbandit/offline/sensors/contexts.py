@@ -13,7 +13,13 @@ from bayesbandit.world.laws import Law
 from bayesbandit.world.sensor import Sensor
 
 MAX_CONTEXT_DIM = 10  # Past this there are too many ±1 states, and too few points carry weight.
-POINTS = 2048
+POINTS = 2048  # for importance sampling, in each row
+# The proposal is a t. It is fitted in passes with these fractions of the points, each of which
+# keeps a little of the earlier covariance, so that one heavy point cannot collapse it.
+PROPOSAL_DOF, PASSES, KEPT_COV = 6, (16, 16, 8, 8, 2), 0.2
+ROWS = 32  # whose points are held at a time
+EM_STEPS, EM_RIDGE = 8, 1e-4  # for four normals. The ridge keeps each from shrinking to a point.
+LEAST_LOG_WEIGHT = -700.0  # whose exponential is still above 0
 NEGLIGIBLE = 1e-10  # the weight below which a ±1 state is dropped
 
 
@@ -62,7 +68,7 @@ def points(sensor: Sensor, y: Array) -> Mixture:
         total = log_ratio + logpdf(sensor.noise_law, seen[:, None] - u @ mixing.T).sum(-1)
         if np.isneginf(total.max(1)).any():
             raise InputError("the log has observations that this sensor cannot produce")
-        return special.log_softmax(total, axis=1).clip(-700)
+        return special.log_softmax(total, axis=1).clip(LEAST_LOG_WEIGHT)
 
     if law.name == "sign":
         states = np.array(list(itertools.product((-1.0, 1.0), repeat=size)))
@@ -73,35 +79,35 @@ def points(sensor: Sensor, y: Array) -> Mixture:
 
     # A heavy-tailed proposal, moved onto each row's own posterior with ever more points.
     # A uniform component is reached through a standard normal, so that no point falls outside.
-    proposal, uniform = stats.t(6), law.name == "uniform"
+    proposal, uniform = stats.t(PROPOSAL_DOF), law.name == "uniform"
     steps = proposal.ppf(stats.qmc.Sobol(size, rng=0).random(POINTS // 2))
     centre = y @ sensor.unit_predictor.T
     cov = np.broadcast_to(sensor.unit_error_cov + 1e-12 * np.eye(size), (len(y), size, size))
-    for share in (16, 16, 8, 8, 2):
+    for share in PASSES:
         z = np.vstack([steps[: POINTS // share], -steps[: POINTS // share]])
         free = centre[:, None] + z @ np.linalg.cholesky(cov).mT
         u = law.scale * special.erf(free / np.sqrt(2)) if uniform else free
         prior = logpdf(Law() if uniform else law, free).sum(-1)
         log_weight = weigh(u, prior - proposal.logpdf(z).sum(-1))
         centre, spread = Mixture(free, log_weight).moments()
-        cov = 0.8 * spread + 0.2 * cov
+        cov = (1 - KEPT_COV) * spread + KEPT_COV * cov
     return Mixture(u @ sensor.context_root.T, log_weight)
 
 
 def expected(sensor: Sensor, y: Array) -> Array:
     """E[x | y]."""
-    return np.vstack([points(sensor, y[part]).moments()[0] for part in chunks(len(y), 32)])
+    return np.vstack([points(sensor, y[part]).moments()[0] for part in chunks(len(y), ROWS)])
 
 
 def mixture(sensor: Sensor, y: Array) -> Mixture:
     """p(x | y) in few terms: the ±1 states, or four normals fitted to the points."""
-    clouds = (points(sensor, y[part]) for part in chunks(len(y), 32))
+    clouds = (points(sensor, y[part]) for part in chunks(len(y), ROWS))
     if sensor.context_law.name != "sign":
         return Mixture(*map(np.concatenate, zip(*map(_condense, clouds), strict=True)))
     parts = list(clouds)
     shape = len(y), max(part.mean.shape[1] for part in parts)
-    padded = Mixture(np.zeros((*shape, sensor.context_dim)), np.full(shape, -700.0))
-    for rows, part in zip(chunks(len(y), 32), parts, strict=True):
+    padded = Mixture(np.zeros((*shape, sensor.context_dim)), np.full(shape, LEAST_LOG_WEIGHT))
+    for rows, part in zip(chunks(len(y), ROWS), parts, strict=True):
         states = slice(part.mean.shape[1])
         padded.mean[rows, states], padded.log_weight[rows, states] = part.mean, part.log_weight
     return padded
@@ -119,7 +125,7 @@ def _condense(cloud: Mixture) -> Mixture:
     member = (2 * (radius > size) + side)[:, None] == np.arange(4)[:, None]
     row, column = np.triu_indices(size)
     terms = np.concatenate([np.ones((*z.shape[:2], 1)), z, z[..., row] * z[..., column]], axis=-1)
-    for _ in range(8):
+    for _ in range(EM_STEPS):
         sums = (member * weight[:, None]) @ terms
         share = sums[..., 0].clip(1e-300)
         mean, spread = (
@@ -129,7 +135,7 @@ def _condense(cloud: Mixture) -> Mixture:
         spread[..., row, column] = spread[..., column, row] = (
             sums[..., size + 1 :] / share[..., None]
         )
-        spread += 1e-4 * np.eye(size) - mean[..., None] * mean[..., None, :]
+        spread += EM_RIDGE * np.eye(size) - mean[..., None] * mean[..., None, :]
         precision = np.linalg.inv(spread)
         shift = np.matvec(precision, mean)
         level = np.log(share) - (np.linalg.slogdet(spread)[1] + np.vecdot(mean, shift)) / 2

@@ -15,7 +15,9 @@ from bayesbandit.validate import Array
 from bayesbandit.world.sensor import Sensor
 from bayesbandit.world.uncertain import MeasurementError, UnknownSensor
 
-MAX_MIXTURE_ROWS = 50_000
+MAX_MIXTURE_ROWS = 50_000  # Each row costs 2,048 points, and a mixture at every leapfrog step.
+# The factor analysis is only a start for MCMC, so its loadings and noise are kept off 0.
+MOST_STEPS, CONVERGED, LEAST_STRENGTH, LEAST_NOISE = 300, 1e-4, 0.01, 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +67,8 @@ class Sensing:
 
 def sensing(sensor: AnySensor, rows: Rows) -> Sensing:
     """Check `sensor` against the log, and estimate whatever it leaves open."""
-    size = len(rows.features)
     if isinstance(sensor, Sensor):
-        sensed = sensed_features(sensor.obs_dim, size, rows.intercept)
+        sensed = sensed_features(sensor.obs_dim, len(rows.features), rows.intercept)
         if reason := contexts.obstacle(sensor):
             raise InputError(f"{reason}; leave the sensor out to model the reward given y")
         if not sensor.gaussian and len(rows) > MAX_MIXTURE_ROWS:
@@ -76,7 +77,11 @@ def sensing(sensor: AnySensor, rows: Rows) -> Sensing:
                 "sensor that is not normal; leave the sensor out to model the reward given y"
             )
         return Sensing("known", sensor, sensed, np.zeros(len(sensed)), rows.chosen[:, sensed])
+    return _estimated(sensor, rows)
 
+
+def _estimated(sensor: MeasurementError | UnknownSensor, rows: Rows) -> Sensing:
+    size = len(rows.features)
     sensed = np.flatnonzero(np.arange(size) != rows.intercept)
     per_arm = rows.y.shape[1] > 1 and rows.available is not None
     seen = (rows.y[rows.available] if per_arm else rows.y.reshape(-1, size))[:, sensed]
@@ -103,7 +108,6 @@ def sensing(sensor: AnySensor, rows: Rows) -> Sensing:
         root = sd[:, None] * vectors * np.sqrt(np.maximum(values, floor))
         estimate = Sensor(np.eye(len(sd)), root @ root.T, errors**2)
         return Sensing("errors", estimate, sensed, offset, seen)
-    assert isinstance(sensor, UnknownSensor)
     if not sensor.restricts(len(sd)):
         return Sensing("saturated", Sensor(np.eye(len(sd)), cov, 0), sensed, offset, seen)
     loadings, noise = _factor_analysis(cov / np.outer(sd, sd), sensor.context_dim)
@@ -112,14 +116,18 @@ def sensing(sensor: AnySensor, rows: Rows) -> Sensing:
 
 
 def _factor_analysis(correlation: Array, factors: int) -> tuple[Array, Array]:
-    """Loadings and noise variances near the likelihood's peak, by alternating between them."""
+    """Loadings and noise variances near the likelihood's peak, by alternating between them.
+
+    Given the noise Ψ, the loadings are Ψ^½ V (Λ − I)^½, for the leading eigenpairs of Ψ^-½ R Ψ^-½
+    (Lawley and Maxwell 1971, Factor Analysis as a Statistical Method, chapter 4).
+    """
     noise = 1 / np.diag(np.linalg.inv(correlation))
-    for _ in range(300):
+    for _ in range(MOST_STEPS):
         sd, before = np.sqrt(noise), noise
         values, vectors = np.linalg.eigh(correlation / np.outer(sd, sd))
-        strength = np.sqrt((values[-factors:] - 1).clip(0.01))
+        strength = np.sqrt((values[-factors:] - 1).clip(LEAST_STRENGTH))
         loadings = sd[:, None] * vectors[:, -factors:] * strength
-        noise = (1 - (loadings**2).sum(1)).clip(1e-4)
-        if np.abs(noise / before - 1).max() < 1e-4:
+        noise = (1 - (loadings**2).sum(1)).clip(LEAST_NOISE)
+        if np.abs(noise / before - 1).max() < CONVERGED:
             break
     return loadings, noise

@@ -1,5 +1,6 @@
 """Read what users pass to `Agent.choose` and `Agent.update`."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -81,8 +82,8 @@ class Reader:
     def _table(self, y: Any) -> Array:
         if isinstance(y, Mapping | pd.Series):
             return self.design.encode(y)
-        if is_frame(y):
-            return self.design.encode(open_table(y, ()))
+        if is_frame(y) or isinstance(y, os.PathLike):
+            return self.design.encode(open_table(y, self.design.required))
         if isinstance(y, list | tuple) and y and isinstance(y[0], Mapping | pd.Series):
             return np.array([self.design.encode(row) for row in y])
         try:

@@ -15,6 +15,8 @@ from bayesbandit.validate import Array
 # A covariance in single precision, or from a solver, is symmetric and definite only to about this.
 ROUNDING = 1e-5
 
+_LABELLED = pd.DataFrame, pd.Series, xr.DataArray, Mapping
+
 type Labels = Array | None
 
 
@@ -52,6 +54,7 @@ def moments(mean: Any, cov: Any) -> Moments:
     elif arms is None:
         arms = axes[0]
     features = axes[1] if features is None else features
+    axes[-1] = axes[1] if axes[-1] is None else axes[-1]  # Its columns are ordered as its rows.
     for axis, labels in enumerate(axes):
         if labels is not None:
             what, wanted = ("features", features) if axis else ("arms", arms)
@@ -92,17 +95,21 @@ def _bare(name: str, given: Any, *ndims: int) -> tuple[Array, list[Labels]]:
         axes = [given.indexes.get(dim) for dim in given.dims]
     elif isinstance(given, pd.DataFrame | pd.Series):
         axes = [None if isinstance(axis, pd.RangeIndex) else axis for axis in given.axes]
-    elif isinstance(given, Mapping):
-        parts = [_bare(name, part, *(n - 1 for n in ndims)) for part in given.values()]
-        if len({repr([np.asarray(axis).tolist() for axis in own]) for _, own in parts}) > 1:
-            raise InputError(f"the entries of {name} must have the same labels, in the same order")
-        axes = [list(given), *(parts[0][1] if parts else ())]
-        given = [values for values, _ in parts]
+    elif isinstance(given, Mapping | list | tuple):
+        entries = list(given.values() if isinstance(given, Mapping) else given)
+        axes, given = [list(given) if isinstance(given, Mapping) else None], entries
+        if any(isinstance(entry, _LABELLED) for entry in entries):
+            given, own = zip(
+                *(_bare(name, entry, *(n - 1 for n in ndims)) for entry in entries), strict=True
+            )
+            if len({repr([np.asarray(axis).tolist() for axis in each]) for each in own}) > 1:
+                raise InputError(f"the entries of {name} must have the same labels, in one order")
+            axes += own[0]
     values = validate.finite(name, given, *ndims)
     labels = [
         a if a is None else np.array(validate.labels(f"the labels of {name}", a)) for a in axes
     ]
-    return values, labels or [None] * values.ndim
+    return values, labels + [None] * (values.ndim - len(labels))
 
 
 def order(

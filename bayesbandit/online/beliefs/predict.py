@@ -113,5 +113,4 @@ def _features(
         table = pd.DataFrame(table)
     if isinstance(table, Mapping | pd.Series) or several:
         return np.array([design.encode(row) for row in (table if several else [table])])
-    required = [each.name for each in design.inputs if each.constant is None]
-    return design.encode(open_table(table, required, sheet, encoding))
+    return design.encode(open_table(table, design.required, sheet, encoding))
