@@ -1,5 +1,6 @@
 """The one way in which this package compiles a function."""
 
+import math
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -69,12 +70,13 @@ def bridge[F: Callable[..., Any]](function: F) -> F:
     return cast(F, cached(numba.njit, function))
 
 
-def aligned_zeros(*shape: int) -> Array:
-    """Zeros that start on a cache line, so that vector loads and stores never straddle two."""
-    size = int(np.prod(shape))
-    room = np.zeros(size + CACHE_LINE // 8)
-    first = -room.ctypes.data % CACHE_LINE // room.itemsize
-    return room[first : first + size].reshape(shape)
+def aligned_zeros(*shape: int, dtype: Any = float) -> Array:
+    """Zeros on cache lines of their own. Vector loads then never straddle two, and no other
+    thread writes to the same line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.zeros(size + 2 * CACHE_LINE, np.uint8)
+    first = -room.__array_interface__["data"][0] % CACHE_LINE
+    return room[first : first + size].view(dtype).reshape(shape)
 
 
 @step

@@ -132,9 +132,10 @@ def test_each_of_the_proposal_s_diagnostics_fires():
         run(normal, saddle)
     with pytest.raises(metropolis.UnsuitedError, match="forecast"):
         run(lambda points: 3000 * normal(points))
-    # Mass that lies off the axes, where neither the probes nor a short trial would meet it
+    # For a normal that is s times as wide as a normal proposal, k is 1 − 1 / s².
+    narrow = metropolis.Proposal(np.zeros(2), np.eye(2), np.ones((2, 2)))
     with pytest.raises(metropolis.UnsuitedError, match="Pareto k"):
-        run(lambda p: normal(p) + (p.prod(1) - 6).clip(0, 30) * 2)
+        metropolis._run(narrow, lambda p: normal(p / 10), np.random.default_rng(0), (4, 4000), 1)
     with pytest.raises(metropolis.UnsuitedError, match="stays put"):
         run(lambda p: normal(p) + 12 * (np.arange(len(p)) == 2000))
 

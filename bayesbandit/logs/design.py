@@ -81,7 +81,9 @@ class Input:
         """Each cell as a number, or as its position among the levels and then the baseline."""
         if self.levels is None:
             return column.numbers(spelling.decimal)
-        codes, labels = column.labels("keep")
+        codes, labels = column.factorised[0], column.factorised[1].tolist()
+        if not set(labels) <= set(self._known):  # Otherwise there is nothing to read.
+            codes, labels = column.labels("keep")
         return self.positions(codes, labels, spelling.case)
 
     def positions(self, codes: Array, labels: list[Any], case: str | None = None) -> Array:
@@ -99,10 +101,13 @@ class Input:
             return values[None]
         return np.array([np.where(gaps := np.isnan(values), self.fill, values), gaps])
 
+    @property
+    def _known(self) -> list[Any]:
+        return [*(self.levels or ()), *([] if self.baseline is None else [self.baseline])]
+
     def _position(self, label: Any, case: str | None) -> int:
         """A level may have been a number in the log and be text now, or the other way round."""
-        known = [*(self.levels or ()), *([] if self.baseline is None else [self.baseline])]
-        if label in known:
+        if label in (known := self._known):
             return known.index(label)
         text = pd.Series([*map(as_text, known), as_text(label)], dtype="str")
         forms = [text, *([folded(text)] if case == "merge" else [])]
@@ -155,11 +160,11 @@ class Design:
         intercept = features[0] == INTERCEPT if intercept is None else intercept
         return cls(tuple(map(Input, features[intercept:])), intercept, spelling)
 
-    def recorded_in(self, target: xr.Dataset) -> xr.Dataset:
-        """`target`, with what `of` reads. Like xarray's own notes on a file, the spelling goes in
+    def record_in(self, target: xr.Dataset) -> xr.Dataset:
+        """Give `target` what `of` reads. Like xarray's own notes on a file, the spelling goes in
         `encoding`: tables that were only typed differently give identical logs."""
-        target = target.assign_attrs(inputs=to_json(to_record(self.inputs)))
-        target.encoding = target.encoding | {"spelling": list(self.spelling)}
+        target.attrs["inputs"] = to_json(to_record(self.inputs))
+        target.encoding["spelling"] = list(self.spelling)
         return target
 
     @cached_property

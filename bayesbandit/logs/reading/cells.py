@@ -85,7 +85,8 @@ class Column:
         return types.is_numeric_dtype(self.cells) or self.cells.isna().all()
 
     @cached_property
-    def _factorised(self) -> tuple[Array, pd.Index]:
+    def factorised(self) -> tuple[Array, pd.Index]:
+        """Each row's position among the distinct cells (-1 if missing), and those cells."""
         if self.delimiter and isinstance(self.cells.dtype, pd.CategoricalDtype):  # by the parser
             codes, values = self.cells.array.codes, self.cells.array.categories
             if isinstance(self.cells.index, pd.RangeIndex):  # No row is gone, so all are used.
@@ -98,7 +99,7 @@ class Column:
     @cached_property
     def distinct(self) -> tuple[Array, pd.Series]:
         """Each row's position among the distinct texts, and those texts, stripped."""
-        codes, values = self._factorised
+        codes, values = self.factorised
         plain = types.is_string_dtype(values)
         text = pd.Series(values.astype("str") if plain else map(as_text, values), dtype="str")
         text = text.str.strip()
@@ -116,7 +117,7 @@ class Column:
     @cached_property
     def readings(self) -> numbers.Readings:
         """Of the distinct texts. A cell that is stored as a number has no mark to mistake."""
-        readings, cells = numbers.read(self.distinct[1]), self._factorised[1]
+        readings, cells = numbers.read(self.distinct[1]), self.factorised[1]
         if not types.is_string_dtype(cells):
             stored = np.flatnonzero([isinstance(cell, Real | Decimal) for cell in cells])
             for values in readings.values.values():

@@ -125,7 +125,7 @@ def read_log(
         variables |= {} if available.all() else {"available": (("time", "arm"), available)}
     rounds = np.arange(len(played)) + 1
     log = pack(y, action[played], rewards, arms, design.features, rounds, **variables)
-    return design.recorded_in(log.assign_attrs(n_dropped=int(spoiled.sum())))
+    return design.record_in(log.assign_attrs(n_dropped=int(spoiled.sum())))
 
 
 def _arms(columns: Columns, case: str | None) -> tuple[Array, list[Any]]:

@@ -46,7 +46,7 @@ class Factor:
     """The log density of some parameters, each on an unbounded scale, with a rough `start`."""
 
     def __init__(self, pilot: Pilot, part: Part, blocks: list[int]) -> None:
-        self.family, self.part, self.blocks = pilot.problem.family, part, blocks
+        self.family, self.part = pilot.problem.family, part
         self.slots: list[Slot] = []
         self.start = np.empty(0)
         shapes = [self._add(s.name, None, pilot.free[s.name], s) for s in self.family.shapes]

@@ -326,7 +326,7 @@ class Agent(Shown):
         engine, features = self._engine, self.features
         policy, half_life, intercept, common = engine.settings
         log = history.to_log(engine.journal, self._arms, features, common, self._units)
-        return self._design.recorded_in(log).assign_attrs(
+        return self._design.record_in(log).assign_attrs(
             {} if half_life is None else {"half_life": half_life},
             policy=to_json(to_record(policy)),
             intercept=features[intercept] if intercept >= 0 else "",

@@ -149,17 +149,17 @@ class Approximation:
         scale = np.linalg.norm(self.root, axis=1)
         return Marginals.of_t(self.mean[block], scale[block], self.dof[block, None], prob)
 
-    def to_dataset(self, prob: float = 0.9) -> xr.Dataset:
+    def to_dataset(self, prob: float = 0.9, **by_arm: Array) -> xr.Dataset:
         """As `posterior` returns it. Where the arms are named, a shared η is repeated for each."""
         count = len(self.mean if self.arms is None else self.arms)
         block, summary = self.blocks(count), self.coefficients(count, prob).named("eta_")
         variables: dict[str, Any] = {name: (("arm", "feature"), v) for name, v in summary.items()}
         variables["eta_cov"] = ("arm", "feature", "other_feature"), self.cov[block]
-        if self.noise_sd is not None:
-            variables["residual_sd"] = "arm", self.noise_sd[block]
+        noise = {} if self.noise_sd is None else {"residual_sd": self.noise_sd[block]}
+        variables |= {k: ("arm", v) for k, v in (noise | {"dof": self.dof[block]} | by_arm).items()}
         labels = {"arm": self.arms, "feature": self.features, "other_feature": self.features}
         data = xr.Dataset(
-            variables | {"dof": ("arm", self.dof[block])},
+            variables,
             {dim: values for dim, values in labels.items() if values is not None},
             {"prob": prob, "link": self.link},
         )

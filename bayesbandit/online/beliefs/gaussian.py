@@ -36,11 +36,11 @@ def new_gaussian(blocks: int, features: int, intercept: int) -> Gaussian:
     """Room for a state, which `condition` fills."""
     rows, width = -(-features // ROWS) * ROWS, -(-features // LANES) * LANES
     return Gaussian(
-        np.zeros((blocks, features)),
+        aligned_zeros(blocks, features),
         aligned_zeros(blocks, rows, width),
-        np.zeros(blocks),
-        np.zeros(blocks),
-        np.zeros((blocks, features)),
+        aligned_zeros(blocks),
+        aligned_zeros(blocks),
+        aligned_zeros(blocks, features),
         aligned_zeros(2, width),
         max(intercept, 0),
     )

@@ -73,7 +73,8 @@ def describe(
 ) -> xr.Dataset:
     """A posterior of `rows` as a Dataset that records where it came from."""
     pulls = np.bincount(rows.action, minlength=len(rows.arms))
-    attrs = {"seen": marks(rows), "version": __version__}
-    attrs |= {} if belief is None else {"prior": to_json(to_record(shortest(belief)))}
-    data = approximation.to_dataset(prob).assign(pulls=("arm", pulls)).assign_attrs(attrs)
-    return design.recorded_in(data.assign_attrs({"half_life": half_life} if half_life else {}))
+    data = approximation.to_dataset(prob, pulls=pulls)
+    data.attrs |= {"seen": marks(rows), "version": __version__}
+    data.attrs |= {} if belief is None else {"prior": to_json(to_record(shortest(belief)))}
+    data.attrs |= {"half_life": half_life} if half_life else {}
+    return design.record_in(data)

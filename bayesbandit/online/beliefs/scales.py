@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesbandit.compiled import step
+from bayesbandit.compiled import aligned_zeros, step
 from bayesbandit.validate import Array
 
 # Scales come from evenly thinned rows, so memory is bounded. Rewards get a larger sample, because
@@ -26,12 +26,14 @@ class ScaleSample(NamedTuple):
 def new_sample(features: int, intercept: int, needed: bool) -> ScaleSample:
     """Of no rows. If scales are not `needed`, no column counts as lacking one."""
     constant = (np.arange(features + 1) != intercept) & needed
+    tally = aligned_zeros(2, dtype=np.int64)
+    tally[CONSTANT] = constant.sum()
     return ScaleSample(
         np.zeros((FEATURE_SAMPLE, features)),
         np.zeros((REWARD_SAMPLE, 1)),
         np.zeros(features + 1),
         constant,
-        np.array([0, constant.sum()], np.int64),
+        tally,
     )
 
 

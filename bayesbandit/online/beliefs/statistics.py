@@ -32,9 +32,9 @@ def new_statistics(blocks: int, features: int) -> Statistics:
     """The statistics of no rows."""
     return Statistics(
         np.zeros((blocks, features + 1, features + 1)),
-        np.zeros(blocks),
+        aligned_zeros(blocks),
         aligned_zeros(blocks, features + 1, QUEUE),
-        np.zeros(blocks, np.int64),
+        aligned_zeros(blocks, dtype=np.int64),
     )
 
 

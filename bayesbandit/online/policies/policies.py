@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-import numpy as np
 import xarray as xr
 
 from bayesbandit import validate
+from bayesbandit.compiled import aligned_zeros
 from bayesbandit.errors import InputError
 from bayesbandit.online.beliefs.belief import Belief, as_belief, shortest
 from bayesbandit.online.beliefs.prior import FixedPrior, Prior
@@ -47,7 +47,7 @@ class Policy:
         floor = getattr(self, "floor", 0.0)
         if floor * arms > 1 + 1e-12:
             raise InputError(f"floor is {floor:g}, but {arms} arms cannot each get over 1/{arms}")
-        work = np.zeros((scoring.SCRATCH_ROWS, max(arms, features)))
+        work = aligned_zeros(scoring.SCRATCH_ROWS, max(arms, features))
         explore = 1.0 if self.adapts else getattr(self, "explore", 0.0)
         return scoring.Rule(self.kind, explore, self.adapts, floor, work)
 

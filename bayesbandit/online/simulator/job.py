@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesbandit import runtime
-from bayesbandit.compiled import inner, kernel
+from bayesbandit.compiled import aligned_zeros, inner, kernel
 from bayesbandit.errors import InputError
 from bayesbandit.grouping import entry
 from bayesbandit.online.beliefs.approximation import Marginals
@@ -79,9 +79,10 @@ class Job:
             blocks = policy.belief.prior.blocks(self.arms, world.shared)
             learner = policy.belief.new_learner(blocks, self.features, intercept)
             own = Outcomes(*(array[index, slot] for array in self.outcomes))
-            rule, pulls = policy.rule(self.arms, self.features), np.zeros(self.arms)
+            rule, pulls = policy.rule(self.arms, self.features), aligned_zeros(self.arms)
             players.append((learner, rule, generator(own_seed), pulls, own))
-        available = np.ones(self.arms, bool)
+        available = aligned_zeros(self.arms, dtype=bool)
+        available[:] = True
         for first, rounds in draw_rounds(world, self.seed, replicate, self.horizon):
             if self.stop.is_set():
                 return
@@ -90,6 +91,7 @@ class Job:
             if self.observations:
                 self.y[slot, first : first + len(rounds.y)] = rounds.y
             report(len(rounds.y))
+            del rounds  # so that the next block reuses its memory, and needs no fresh pages
 
     def kept(self, prob: float) -> dict[str, Array]:
         """The posteriors, each (policy, replicate, checkpoint, arm[, feature])."""

@@ -103,7 +103,7 @@ class NormalLearner(NamedTuple):
             longer = {}
             for name in names:
                 old = getattr(part, name)
-                longer[name] = aligned_zeros(len(old) + 1, *old.shape[1:]).view(old.dtype)
+                longer[name] = aligned_zeros(len(old) + 1, *old.shape[1:], dtype=old.dtype)
                 longer[name][:-1], longer[name][-1] = old, old[-1]
             return part._replace(**longer)
 
