@@ -91,6 +91,13 @@ def test_any_number_in_the_table_can_show_the_mark(read):
     assert read("arm,reward\na,3.400\nb,1.125\n").reward.values.tolist() == [3.4, 1.125]
 
 
+def test_padding_makes_no_new_category():
+    frame = pd.DataFrame({"arm": "a", "reward": 1.0, "city": ["Oslo", "Oslo\0", "Rome ", "Rome"]})
+    log = bb.read_log(frame, features=["city"])
+    assert log.sizes["feature"] == 2
+    assert log.y.values[0, 1] == log.y.values[1, 1] != log.y.values[2, 1] == log.y.values[3, 1]
+
+
 def test_a_number_that_is_stored_as_one_has_no_mark():
     frame = pd.DataFrame({"arm": "a", "reward": [1.125, decimal.Decimal("3.400"), "2,5"]})
     assert bb.read_log(frame).reward.values.tolist() == [1.125, 3.4, 2.5]

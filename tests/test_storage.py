@@ -184,3 +184,19 @@ def test_files_of_format_1_still_open():
     assert not fit.sample_stats.reached_max_treedepth.any()
     with pytest.warns(UserWarning, match="first 4 rounds"):  # which it took over from a table
         assert np.isfinite(agent.past_probabilities().sel(time=[5, 6, 7])).all()
+
+
+def test_files_of_format_2_still_open():
+    log, agent, theirs, result = (
+        bb.load(STORED.with_name("format-2") / f"{name}.nc")
+        for name in ("log", "agent", "approximation", "comparison")
+    )
+    assert ("".join(log.unit.values), log.pending_unit.item()) == ("uvwxyzuvwxy", "z")
+    assert (agent.log().attrs["half_life"], agent.pending) == (50, [3])
+    assert agent.log().reward.values.tolist() == [0, 1, 3]
+    assert agent.choose({"age": 1.0}).id == 5
+    assert (theirs.link, theirs.mean.tolist()) == ("logit", [[0, 1], [0.5, -1]])
+    np.testing.assert_allclose((theirs.root**2).sum(1), [[0.01, 0.04], [0.09, 0.16]])
+    assert result.judged == f"{theirs}, as given"
+    assert result.fit.sampling.method.values.tolist() == ["independence Metropolis"] * 2
+    assert np.isfinite(result.fit.log_likelihood.r).all()

@@ -102,7 +102,7 @@ class Column:
         codes, values = self.factorised
         plain = types.is_string_dtype(values)
         text = pd.Series(values.astype("str") if plain else map(as_text, values), dtype="str")
-        text = text.str.strip()
+        text = text.str.rstrip("\0").str.strip()  # Fixed-width exports pad with either.
         text = text if text.str.isascii().all() else text.str.normalize("NFC")
         # Missing cells have the code -1, which this makes the empty text.
         return codes, pd.concat([text, pd.Series([""], dtype="str")], ignore_index=True)
