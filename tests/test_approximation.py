@@ -203,3 +203,13 @@ def test_through_a_link_the_mean_is_not_the_median(link, inverse, sd):
     assert found["mean"] == pytest.approx(mean, rel=1e-6)
     assert found.sd == pytest.approx(np.sqrt(expect(lambda value: (value - mean) ** 2)), rel=1e-6)
     assert found.upper == pytest.approx(inverse(stats.norm.ppf(0.95, -2, sd)))
+
+
+def test_predict_skips_the_empty_rows_of_a_file_and_no_others(tmp_path):
+    theirs = bb.Approximation(pd.DataFrame({"intercept": [1.0], "age": 0.1}), np.eye(2))
+    (path := tmp_path / "new.csv").write_text("age;note\n10;a\n\n;\n20;\n")
+    np.testing.assert_allclose(bb.predict(theirs, path)["mean"], [[2], [3]])
+    path.write_text("age;note\n10;a\n;b\n")
+    for gap in (path, pd.DataFrame({"age": [10, None]})):
+        with pytest.raises(bb.InputError, match="'age' in row 1 is missing"):
+            bb.predict(theirs, gap)

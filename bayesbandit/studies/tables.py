@@ -48,7 +48,7 @@ def load_table(
     picked = [
         at
         for at, column in enumerate(keys)
-        if column not in ("", "lineno", *map(key, source.classes))
+        if at not in classes and column.replace(" ", "") not in ("", "lineno")
     ]
     if len(classes) != 1 or len(picked) < source.obs_dim:
         wanted = " or ".join(map(repr, source.classes))

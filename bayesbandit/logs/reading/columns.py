@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bayesbandit import validate
@@ -54,7 +53,7 @@ def pick_columns(
 
     cells = columns(frame)
     if (no_arm := cells[roles["arm"]].blank).any():
-        cells = columns(frame := frame[~_empty_rows(table, frame, no_arm)])
+        cells = columns(frame := frame[~table.empty_rows(frame, no_arm)])
     if frame.empty:
         raise InputError("the log is empty: the table has no rows")
 
@@ -93,13 +92,3 @@ def _features(table: Table, features: Any, roles: dict[str, int]) -> dict[int, A
             inputs |= {} if at in taken else {at: label}
     validate.problem_size(1, len(inputs))
     return inputs
-
-
-def _empty_rows(table: Table, frame: pd.DataFrame, candidates: Array) -> Array:
-    """A row is empty only if all of the table's named columns are, read or not."""
-    empty = candidates.copy()
-    others = [at for at, name in enumerate(table.names) if at not in frame and name != ""]
-    for part in [frame, *([table.read(others, set(others), ".").frame] if others else [])]:
-        rows = part[empty].astype(object).map(str, na_action="ignore")
-        empty[empty] = np.all([table.column(at, rows[at]).blank for at in rows], axis=0)
-    return empty

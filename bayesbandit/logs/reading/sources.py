@@ -1,10 +1,12 @@
 """Open a file, a folder, a pipe or a frame as a table. Its suffix says what format a file has."""
 
+import atexit
 import io
 import lzma
 import mmap
 import re
 import struct
+import time
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path, PurePath
@@ -39,6 +41,11 @@ _DAMAGED = (
     ValueError, OSError, EOFError, RuntimeError, struct.error, lzma.LZMAError, zipfile.BadZipFile,
     pa.ArrowException,
 )  # fmt: skip
+
+# Arrow's threads let go of Python's buffers just after a read returns, and abort the process if
+# Python is closing by then. These seconds at exit let them finish.
+THREADS_FINISH = 0.05
+atexit.register(time.sleep, THREADS_FINISH)
 
 
 class Contents(NamedTuple):

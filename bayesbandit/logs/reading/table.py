@@ -5,11 +5,13 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
 import pandas as pd
 
 from bayesbandit import validate
 from bayesbandit.errors import InputError
 from bayesbandit.logs.reading.cells import TYPED, Column, Origin
+from bayesbandit.validate import Array
 
 MAX_TITLE_LINES = 50
 
@@ -32,6 +34,26 @@ class Table(NamedTuple):
     def column(self, name: Any, cells: pd.Series) -> Column:
         """One of the columns that `read` gave."""
         return Column(name, cells, self.origin)
+
+    def empty_rows(self, frame: pd.DataFrame, candidates: Array) -> Array:
+        """A row is empty only if all of the named columns are, whether in `frame` or not."""
+        empty = candidates.copy()
+        others = [at for at, name in enumerate(self.names) if at not in frame and name != ""]
+        for part in [frame, *([self.read(others, set(others), ".").frame] if others else [])]:
+            rows = part[empty].astype(object).map(str, na_action="ignore")
+            empty[empty] = np.all([self.column(at, rows[at]).blank for at in rows], axis=0)
+        return empty
+
+    def without_empty_rows(self) -> "Table":
+        """For a file, in which they are only layout."""
+
+        def read(picked: list[int], as_text: set[int], decimal: str | None) -> Cells:
+            frame, decimal = self.read(picked, as_text, decimal)
+            if (blank := self.column(picked[0], frame[picked[0]]).blank).any():
+                frame = frame[~self.empty_rows(frame, blank)]
+            return Cells(frame, decimal)
+
+        return self._replace(read=read)
 
 
 def from_frame(frame: pd.DataFrame, names: Sequence[Any] | None = None) -> Table:

@@ -11,7 +11,7 @@ from bayesbandit import validate
 from bayesbandit.errors import InputError
 from bayesbandit.grouping import chunks
 from bayesbandit.logs.design import Design
-from bayesbandit.logs.reading.sources import open_table
+from bayesbandit.logs.reading.sources import is_frame, open_table
 from bayesbandit.online.beliefs import labelled
 from bayesbandit.online.beliefs.approximation import Approximation, Marginals
 from bayesbandit.validate import Array
@@ -36,7 +36,8 @@ def predict(
         What `posterior` returns, or an `Approximation`.
     table
         A frame or a file with the log's own columns; a dict for one row, or a list of them; a log
-        or its `y`; or an array (row, [arm,] feature), with or without the intercept.
+        or its `y`; or an array (row, [arm,] feature), with or without the intercept. A file's
+        empty rows are skipped.
     sheet, encoding
         As in `read_log`.
 
@@ -113,4 +114,5 @@ def _features(
         table = pd.DataFrame(table)
     if isinstance(table, Mapping | pd.Series) or several:
         return np.array([design.encode(row) for row in (table if several else [table])])
-    return design.encode(open_table(table, design.required, sheet, encoding))
+    opened = open_table(table, design.required, sheet, encoding)
+    return design.encode(opened if is_frame(table) else opened.without_empty_rows())
