@@ -10,6 +10,13 @@ from typing import Any
 
 DATA = Path(__file__).parents[2] / "shared" / "data"  # the public data sets, where they are at hand
 SIZES = [(5, 10), (5, 20), (5, 80), (30, 20)]  # (arms, features)
+# A process starts with its parent's peak memory as its own, so its parent has to be small.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print("", time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def seconds(work: Callable[[], Any]) -> float:
@@ -21,19 +28,10 @@ def seconds(work: Callable[[], Any]) -> float:
 
 def command(*arguments: Any, **environment: str) -> tuple[str, float, float]:
     """Run Python with `arguments`, for what it prints, its seconds and its peak memory in GB."""
-    start, words = time.perf_counter(), [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(
-        words, stdout=subprocess.PIPE, text=True, env=os.environ | environment
-    ) as child:
-        printed = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(status, words)
-    return (
-        printed,
-        time.perf_counter() - start,
-        usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20),
-    )
+    words = [sys.executable, "-c", LAUNCHER, sys.executable, *map(str, arguments)]
+    output = subprocess.check_output(words, text=True, env=os.environ | environment)
+    printed, spent, peak = output.rsplit(" ", 2)
+    return printed, float(spent), int(peak) / (2**30 if sys.platform == "darwin" else 2**20)
 
 
 def fastest(work: dict[str, Callable[[], Any]], repeats: int = 5) -> dict[str, float]:
