@@ -213,3 +213,14 @@ def test_predict_skips_the_empty_rows_of_a_file_and_no_others(tmp_path):
     for gap in (path, pd.DataFrame({"age": [10, None]})):
         with pytest.raises(bb.InputError, match="'age' in row 1 is missing"):
             bb.predict(theirs, gap)
+
+
+@pytest.mark.parametrize("scale", [1, 0.25])
+def test_a_diagonal_posterior_is_told_to_widen_only_if_correlations_would_not_do(
+    log, closed, scale
+):
+    variances = scale / np.diagonal(np.linalg.inv(closed.eta_cov.values), 0, 1, 2)
+    result = bb.compare(log, bb.Approximation(closed.eta_mean.values, variances), seed=0)
+    assert result.causes == ("dropped_correlations", "understated_variance")[: 1 + (scale < 1)]
+    assert "full covariance" in result.advice
+    assert ("Widen it" in result.advice) == (scale < 1)

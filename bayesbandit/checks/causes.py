@@ -44,6 +44,7 @@ ADVICE = {
     "repeated_units": "Multiply each SD by its unit_inflation, in result.coefficients.",
     "other": "Look at the tables for where the two differ.",
 }
+WIDTHS = "understated_variance", "overstated_variance"
 STILL_DRIFTING = "Shorten the half_life, or start again from the rounds since the change."
 
 
@@ -66,23 +67,22 @@ def causes(evidence: Evidence) -> list[Finding]:
     rows, subject, closed, fitted = evidence[:4]
     blocks = len(closed.mean)
     scarce = few_events(rows, blocks) if closed.link == "identity" else None
-    findings = [
-        dropped_correlations(evidence),
-        scarce,
-        *fitted.findings,
-        fixed_noise(rows, subject.prior),
-    ]
+    diagonal = dropped_correlations(evidence)
+    findings = [diagonal, scarce, *fitted.findings, fixed_noise(rows, subject.prior)]
     if subject.belief is None:
-        findings.append(wrong_width(evidence.coefficients))
+        findings.append(wrong_width(evidence, diagonal is not None))
     findings = [finding for finding in findings if finding] or [
         rare_feature(rows, blocks, evidence.coefficients)
     ]
     return [f for f in findings if f] or from_reference(evidence) or [last_resort(evidence)]
 
 
-def advice(cause: str, subject: Subject) -> str:
-    """What to do, given what has been done."""
-    return STILL_DRIFTING if cause == "drift" and subject.half_life else ADVICE[cause]
+def advice(found: tuple[str, ...], subject: Subject) -> str:
+    """What to do about the first cause, given what has been done."""
+    first, last = found[0], found[-1]
+    if first == "dropped_correlations" and last in WIDTHS:  # Mending one would leave the other.
+        return f"{ADVICE[first]} {ADVICE[last]}"
+    return STILL_DRIFTING if first == "drift" and subject.half_life else ADVICE[first]
 
 
 def dropped_correlations(evidence: Evidence) -> Finding | None:
@@ -104,9 +104,20 @@ def dropped_correlations(evidence: Evidence) -> Finding | None:
     )
 
 
-def wrong_width(coefficients: xr.Dataset) -> Finding | None:
-    """For a ready-made posterior, whose noise cannot be looked at: all SDs are off alike."""
-    low, high = coefficients.sd_ratio.quantile([0.25, 0.75]).values
+def wrong_width(evidence: Evidence, diagonal: bool) -> Finding | None:
+    """For a ready-made posterior, whose noise cannot be looked at: all SDs are off alike.
+
+    Keeping only the precision's diagonal itself narrows SD j, by √(Σⱼⱼ (Σ⁻¹)ⱼⱼ), the root of its
+    variance inflation factor. So a `diagonal` posterior is excused that much.
+    """
+    ratio = evidence.coefficients.sd_ratio.transpose("arm", ...).values
+    excused = np.ones(1)
+    if diagonal:
+        cov = Belief(prior=evidence.subject.prior).solve(evidence.rows).cov
+        sd = np.sqrt(np.diagonal(cov, 0, 1, 2))
+        correlation = cov / (sd[:, None] * sd[..., None]).clip(np.finfo(float).tiny)
+        excused = np.sqrt(np.diagonal(np.linalg.pinv(correlation, hermitian=True), 0, 1, 2))
+    low, high = np.nanquantile(ratio, 0.25), np.nanquantile(ratio * excused, 0.75)
     if high < 1 / thresholds.NOISE_MISMATCH:
         return Finding("understated_variance", "it claims more than these rounds can show", {})
     if low > thresholds.NOISE_MISMATCH:

@@ -52,7 +52,7 @@ def judge(evidence: Evidence) -> Verdict:
         )
         reason += "".join(f"; also, {finding.detail}" for finding in findings[1:2]) + "."
         names = tuple(finding.cause for finding in findings)
-        advice = causes.advice(names[0], evidence.subject)
+        advice = causes.advice(names, evidence.subject)
         if fitted.misfit:
             reason += f" Even the reference falls short: {fitted.misfit.detail}."
         else:
