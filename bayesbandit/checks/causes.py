@@ -67,10 +67,12 @@ def causes(evidence: Evidence) -> list[Finding]:
     rows, subject, closed, fitted = evidence[:4]
     blocks = len(closed.mean)
     scarce = few_events(rows, blocks) if closed.link == "identity" else None
-    diagonal = dropped_correlations(evidence)
+    is_diagonal = subject.belief is None and not np.triu(closed.cov, 1).any()
+    full = Belief(prior=subject.prior).solve(rows) if is_diagonal else None
+    diagonal = dropped_correlations(evidence, full) if full else None
     findings = [diagonal, scarce, *fitted.findings, fixed_noise(rows, subject.prior)]
     if subject.belief is None:
-        findings.append(wrong_width(evidence, diagonal is not None))
+        findings.append(wrong_width(evidence.coefficients, full if diagonal else None))
     findings = [finding for finding in findings if finding] or [
         rare_feature(rows, blocks, evidence.coefficients)
     ]
@@ -85,12 +87,9 @@ def advice(found: tuple[str, ...], subject: Subject) -> str:
     return STILL_DRIFTING if first == "drift" and subject.half_life else ADVICE[first]
 
 
-def dropped_correlations(evidence: Evidence) -> Finding | None:
-    """A diagonal covariance, where the correlations would change the expected rewards' SDs."""
-    cov, rows = evidence.closed.cov, evidence.rows
-    if evidence.subject.belief or np.triu(cov, 1).any():
-        return None
-    full = Belief(prior=evidence.subject.prior).solve(rows)
+def dropped_correlations(evidence: Evidence, full: Approximation) -> Finding | None:
+    """For a diagonal covariance: `full`'s correlations would change the expected rewards' SDs."""
+    rows = evidence.rows
     y = rows.y[rows.spaced(evidence.rewards.sizes["time"])]
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio = np.vecdot(y**2, (full.root**2).sum(1)) / (full.loadings(y) ** 2).sum(-1)
@@ -104,16 +103,16 @@ def dropped_correlations(evidence: Evidence) -> Finding | None:
     )
 
 
-def wrong_width(evidence: Evidence, diagonal: bool) -> Finding | None:
+def wrong_width(coefficients: xr.Dataset, full: Approximation | None) -> Finding | None:
     """For a ready-made posterior, whose noise cannot be looked at: all SDs are off alike.
 
     Keeping only the precision's diagonal itself narrows SD j, by √(Σⱼⱼ (Σ⁻¹)ⱼⱼ), the root of its
-    variance inflation factor. So a `diagonal` posterior is excused that much.
+    variance inflation factor. So one that dropped the correlations of `full` is excused that much.
     """
-    ratio = evidence.coefficients.sd_ratio.transpose("arm", ...).values
+    ratio = coefficients.sd_ratio.transpose("arm", ...).values
     excused = np.ones(1)
-    if diagonal:
-        cov = Belief(prior=evidence.subject.prior).solve(evidence.rows).cov
+    if full:
+        cov = full.cov
         sd = np.sqrt(np.diagonal(cov, 0, 1, 2))
         correlation = cov / (sd[:, None] * sd[..., None]).clip(np.finfo(float).tiny)
         excused = np.sqrt(np.diagonal(np.linalg.pinv(correlation, hermitian=True), 0, 1, 2))
