@@ -74,6 +74,7 @@ def _fit_again(tree: xr.DataTree, rows: Rows, seed: int, progress: bool) -> xr.D
 
     first = problem_of(tree)
     reference = replace(first.reference, change_at=None)  # The change may lie in the other half.
+    reference = replace(reference, units=None if reference.units else False)  # It may have none.
     again = Problem(with_features(rows, first.log.features), reference)
     sampling = Sampling(seed, chains=tree["posterior"].sizes["chain"], progress=progress)
     return fit.run(Pilot(again), sampling)

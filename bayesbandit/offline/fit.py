@@ -10,6 +10,7 @@ from bayesbandit import runtime
 from bayesbandit.errors import InputError
 from bayesbandit.logs.schema import repack, unpack
 from bayesbandit.offline import routes
+from bayesbandit.offline.effects.cost import MOST_SECONDS
 from bayesbandit.offline.fast.pilot import Pilot
 from bayesbandit.offline.problem import Problem
 from bayesbandit.offline.reference import AnySensor, Reference
@@ -60,6 +61,8 @@ def fit(
         `posterior` has the identified quantities: `eta` (chain, draw, arm, feature), the family's
         parameters, and `mu` where the sensor identifies it. `auxiliary` has the rest.
         `log_likelihood` and `posterior_predictive` are computed when read, for the rounds read.
+        With effects for units, `posterior` has `unit_sd` and `unit_arm_sd`, `log_likelihood` has
+        an entry for each unit, and both groups treat the units as new ones.
         The attribute `sampler` and the group `sampling` say how each arm was sampled. The
         attributes `rhat`, `ess` and `divergences` give the fit's health; a warning says when that
         is poor.
@@ -105,20 +108,33 @@ def _nearly_normal(pilot: Pilot) -> bool:
     problem, sensing = pilot.problem, pilot.problem.sensing
     plain = not sensing or (not sensing.learned and sensing.estimate.gaussian)
     settled = problem.count.min() >= len(problem.rows.features) + SETTLING_ROWS
-    return bool(pilot.exact and plain and settled and problem.reference.pooling != "partial")
+    return bool(pilot.exact and plain and settled and not problem.reference.hierarchical)
 
 
 def check_memory(problem: Problem, sampling: Sampling) -> None:
-    """Refuse a fit whose first attempt cannot be held."""
+    """Refuse a fit whose first attempt cannot be held, or whose effects would take too long."""
     size = problem.location.mean.size
     needed = _memory(problem, sampling, sampling.efforts(size)[0])
-    memory.check(needed, f"MCMC for {size:,} coefficients")
+    if not problem.reference.units:
+        memory.check(needed, f"MCMC for {size:,} coefficients")
+        return
+    assert problem.units
+    what = f"MCMC for {size:,} coefficients and the effects of {problem.units.count:,} units"
+    advice = "fit a sample of the units, or ignore them with units=False"
+    if problem.effects_seconds > MOST_SECONDS:
+        raise InputError(
+            f"{what} would take about {problem.effects_seconds / 60:,.0f} minutes, and the limit "
+            f"is {MOST_SECONDS // 60}: {advice}"
+        )
+    memory.check(needed, what, advice)
 
 
 def _memory(problem: Problem, sampling: Sampling, effort: Effort) -> float:
     terms = problem.terms_per_block
     labelled = len(problem.rows.arms) * terms * (2 if problem.sensing else 1)
     together = terms * min(problem.blocks, routes.nuts_blocks(problem))
+    if problem.reference.units and problem.units and not problem.even_normal:
+        together += problem.units.count + problem.units.cells
     steps = effort.draws * effort.thinning + effort.warm_up
     numbers = OWN_COPIES * labelled * effort.draws + NUTS_COPIES * together * steps
     return 8 * sampling.chains * numbers + HEADROOM

@@ -58,6 +58,8 @@ def _given_y(problem: Problem, arm: Tensor) -> Values:
         terms = pm.Data("terms", terms, dims=("time", "term"))
         extra = pm.Deterministic("extra", coefficients[:, size:], dims=("arm", "term"))
         values = values._replace(location=values.location + (terms * extra[arm]).sum(-1))
+    if problem.reference.units:
+        values = values._replace(location=values.location + _effects(problem))
     if second := problem.second:
         name, dim = second_name(problem)
         if dim not in model.coords:
@@ -66,6 +68,19 @@ def _given_y(problem: Problem, arm: Tensor) -> Values:
         design = pm.Data(f"{name}_design", second.design, dims=("time", dim))
         values = values._replace(second=(design * slopes[arm]).sum(-1))
     return values
+
+
+def _effects(problem: Problem) -> Tensor:
+    """Each round's effect: its unit's, plus that of its cell, which is the unit with that arm."""
+    units, model = problem.units, pm.modelcontext(None)
+    assert units
+    total = 0.0
+    for name, dim, index in (("unit", "unit_index", units.of_round), ("unit_arm", "cell", units.cell)):
+        model.add_coord(dim, range(index.max() + 1))
+        sd = priors.share_prior(problem.effect_scale).declare(f"{name}_sd")
+        z = pm.Normal(f"{name}_z", dims=dim)
+        total += sd * z[pm.Data(f"{name}_of_round", index, dims="time")]
+    return total
 
 
 def _given_x(problem: Problem, arm: Tensor) -> Values:

@@ -12,6 +12,8 @@ from scipy.linalg import block_diag
 from bayesbandit.errors import InputError
 from bayesbandit.grouping import chunks, entry, members_by_block
 from bayesbandit.logs.schema import Rows
+from bayesbandit.logs.units import Units, returning_units
+from bayesbandit.offline.effects import cost
 from bayesbandit.offline.families.registry import FAMILIES
 from bayesbandit.offline.reference import Reference
 from bayesbandit.offline.sensors.sensing import sensing
@@ -49,7 +51,7 @@ class Predictor:
 
 
 class Problem:
-    """One log under one `Reference`."""
+    """One log under one `Reference`, whose `units` it settles as True or False."""
 
     def __init__(self, log: Rows, reference: Reference) -> None:
         self.log, self.reference, self.family = log, reference, FAMILIES[reference.family]
@@ -72,11 +74,46 @@ class Problem:
         self.count = np.bincount(self.block, rows.weights, self.blocks)
         self.sensing = None if reference.sensor is None else sensing(reference.sensor, rows)
         self.fixed = isinstance(self.prior, FixedPrior)
+        if reference.units is None:
+            self.reference = replace(reference, units=reference.takes_effects and bool(self.units))
+        elif reference.units and not self.units:
+            raise InputError(
+                "units=True needs a log in which some unit has two rounds; "
+                "name the units' column with read_log(..., unit=...)"
+            )
 
     @property
     def tied(self) -> bool:
         """Whether the blocks are sampled as one. Otherwise their posteriors are independent."""
-        return bool(self.sensing or self.family.shapes or self.reference.pooling == "partial")
+        return bool(self.sensing or self.family.shapes or self.reference.hierarchical)
+
+    @property
+    def even_normal(self) -> bool:
+        """Whether the likelihood is that of least squares."""
+        return self.family.gaussian and not self.reference.noise_by
+
+    @cached_property
+    def units(self) -> Units | None:
+        """Those of the modelled rounds, if any comes back, whether or not they have effects."""
+        return returning_units(self.rows)
+
+    @property
+    def effects_seconds(self) -> float:
+        """About how long a default fit with effects would take, or infinity if there is none."""
+        if not (self.units and self.reference.takes_effects):
+            return np.inf
+        return cost.seconds(self.units, self.blocks, self.terms_per_block, self.even_normal)
+
+    @property
+    def effects_are_quick(self) -> bool:
+        """Whether a fit with effects is possible, and would take at most about ten seconds."""
+        return self.effects_seconds <= cost.QUICK_SECONDS
+
+    @property
+    def effect_scale(self) -> float:
+        """The scale of the half-normal priors of `unit_sd` and `unit_arm_sd`."""
+        # A fixed prior's `unit` is its noise SD, which says nothing about how units differ.
+        return max(self.unit, self.r.std()) if self.fixed and self.family.additive else self.unit
 
     @cached_property
     def terms(self) -> Terms:

@@ -48,6 +48,10 @@ class Reference(Setting):
         The coefficients jump after this many rounds. `eta` is their value after the jump.
     trim
         Whether to leave out rounds in which a feature is far outside its usual range.
+    units
+        Whether the main predictor has a normal effect for each unit, and one for each unit and arm,
+        with SDs `unit_sd` and `unit_arm_sd`. By default it has, where the log's units come back
+        and the model is neither "conjugate" nor one with a sensor.
 
     Examples
     --------
@@ -66,6 +70,7 @@ class Reference(Setting):
     bumps: int = 0
     change_at: int | None = None
     trim: bool = False
+    units: bool | None = None
 
     def __post_init__(self) -> None:
         family = FAMILIES[validate.one_of("family", self.family, FAMILIES)]
@@ -83,6 +88,7 @@ class Reference(Setting):
             prior=as_belief(self.prior).prior,
             baseline=validate.flag("baseline", self.baseline),
             trim=validate.flag("trim", self.trim),
+            units=validate.optional_flag("units", self.units),
             noise_by=_terms(self.noise_by),
             curved=_terms(self.curved),
             bumps=validate.whole("bumps", self.bumps, 0),
@@ -99,6 +105,19 @@ class Reference(Setting):
                 "this model is one of the reward given y, so it takes no sensor; "
                 "a known one can still shape its prior, as prior=Prior(sensor=...)"
             )
+        if self.units and not self.takes_effects:
+            model = "a model with a sensor" if self.sensor else "the conjugate model"
+            raise InputError(f"units=True asks for effects of units, which {model} cannot have")
+
+    @property
+    def takes_effects(self) -> bool:
+        """Whether this model could have effects for units."""
+        return not (self.sensor or FAMILIES[self.family].conjugate)
+
+    @property
+    def hierarchical(self) -> bool:
+        """Whether it learns how far arms or units differ."""
+        return bool(self.units) or self.pooling == "partial"
 
     @property
     def bends(self) -> bool:
@@ -113,6 +132,7 @@ class Reference(Setting):
     def __repr__(self) -> str:
         given = {f.name: getattr(self, f.name) for f in fields(self)[1:]}
         shown = [f"{k}={v!r}" for k, v in given.items() if v and v != Prior()]
+        shown += ["units=False"] * (self.units is False)
         return f"Reference({', '.join([repr(self.family), *shown])})"
 
     def __str__(self) -> str:
@@ -123,6 +143,7 @@ class Reference(Setting):
             isinstance(self.sensor, MeasurementError) and "the known measurement errors",
             isinstance(self.sensor, UnknownSensor) and "a learned sensor",
             self.pooling == "partial" and "partial pooling",
+            self.units and "effects for each unit, and for each unit and arm",
             self.noise_by and f"noise that varies with {validate.listing(self.noise_by, 3)}",
             self.baseline and "an intercept",
             bent and f"a mean that bends with {validate.listing(bent, 3)}",

@@ -14,6 +14,7 @@ import xarray as xr
 
 from bayesbandit import runtime
 from bayesbandit.grouping import chunks
+from bayesbandit.offline.effects import density
 from bayesbandit.offline.fast import given_x, given_y
 from bayesbandit.offline.fast.factors import Factor
 from bayesbandit.offline.fast.pilot import Pilot
@@ -44,7 +45,7 @@ def sample(pilot: Pilot, sampling: Sampling, effort: Effort) -> tuple[Draws, lis
     draws, routes = Draws(problem.blocks), [Route()] * problem.blocks
     everything = list(range(problem.blocks))
     groups = [everything] if problem.tied else [[block] for block in everything]
-    only_nuts = pilot.exact or problem.sensing or problem.reference.pooling == "partial"
+    only_nuts = pilot.exact or problem.sensing or problem.reference.hierarchical
     bar = runtime.progress_bar(problem.blocks, "sampling", " arms", sampling.progress)
     with bar, ThreadPoolExecutor(runtime.cores()) as pool:
         for group in groups if sampling.method == "auto" and not only_nuts else ():
@@ -53,7 +54,7 @@ def sample(pilot: Pilot, sampling: Sampling, effort: Effort) -> tuple[Draws, lis
             bar.update(len(group) * (route.method != NUTS))
         left = [block for block in everything if routes[block].method == NUTS]
         for blocks in (left[part] for part in chunks(len(left), nuts_blocks(problem))):
-            target = given_x.build(pilot) if problem.sensing else given_y.build(pilot, blocks)
+            target = _target(pilot, blocks)
             kept, statistics = nuts.sample(target, int(rng.integers(2**63)), sampling, effort)
             draws.record(**statistics)
             for name, values in kept.items():
@@ -63,6 +64,12 @@ def sample(pilot: Pilot, sampling: Sampling, effort: Effort) -> tuple[Draws, lis
                     draws.put(name, blocks, values)
             bar.update(len(blocks))
     return draws, routes
+
+
+def _target(pilot: Pilot, blocks: list[int]) -> nuts.Target:
+    if pilot.problem.sensing:
+        return given_x.build(pilot)
+    return density.build(pilot) if pilot.problem.reference.units else given_y.build(pilot, blocks)
 
 
 def nuts_blocks(problem: Problem) -> int:

@@ -22,12 +22,11 @@ LOG_SD = 0.3  # a guess at the posterior SD of a poorly known log scale, which w
 
 def build(pilot: Pilot, blocks: list[int]) -> Target:
     """The log density of those `blocks` of the pilot's problem, which no other is tied to."""
-    problem, family = pilot.problem, pilot.problem.family
-    target = Target(_declare, family)
+    problem = pilot.problem
+    target = Target(_declare, problem.family)
     for name, fit in pilot.quadratics.items():
         target.free(name, np.zeros_like(fit.target[blocks]))
-        target.data[f"{name}_strength"] = fit.strength[blocks]
-        target.data[f"{name}_target"] = fit.target[blocks]
+        add_quadratic(target, pilot, name, blocks)
     if pilot.exact:
         rest = pilot.quadratics["location"].rest
         target.data |= {"rest": rest[blocks], "count": problem.count[blocks]}
@@ -40,6 +39,19 @@ def build(pilot: Pilot, blocks: list[int]) -> Target:
         add_rows(target, pilot, r, np.repeat(range(len(parts)), [len(p.r) for p in parts]), weight)
     if problem.reference.pooling == "partial":
         _add_pooling(target, pilot.quadratics["location"], pilot.noise)
+    add_scale(target, pilot, blocks)
+    return target
+
+
+def add_quadratic(target: Target, pilot: Pilot, name: str, blocks: list[int]) -> None:
+    """Give the target the pilot's approximation for one predictor."""
+    target.data[f"{name}_strength"] = pilot.quadratics[name].strength[blocks]
+    target.data[f"{name}_target"] = pilot.quadratics[name].target[blocks]
+
+
+def add_scale(target: Target, pilot: Pilot, blocks: list[int]) -> None:
+    """Give the target the family's scale, if it has one."""
+    problem, family = pilot.problem, pilot.problem.family
     if family.conjugate:
         arrays, var = problem.closed.prior, problem.closed.gaussian.var
         target.data |= {"noise_sd": arrays.noise_sd[blocks]}
@@ -50,7 +62,6 @@ def build(pilot: Pilot, blocks: list[int]) -> Target:
         target.data["log_typical"] = np.log(problem.typical_scale[blocks])
         target.data["log_scale_sd"] = problem.log_scale_sd[blocks]
         target.free("scale", pilot.free["scale"][blocks], pilot.sd["scale"][blocks])
-    return target
 
 
 def add_rows(target: Target, pilot: Pilot, r: Array, block: Array, weight: Array) -> None:
@@ -72,10 +83,10 @@ def declare_shapes(graph: Graph, family: Family) -> dict[str, Tensor]:
     return {shape.name: graph.kept[shape.name] for shape in family.shapes}
 
 
-def positive(graph: Graph, name: str) -> Tensor:
-    """A parameter that is sampled as its logarithm."""
-    graph.add(graph.free[name])
-    return pt.exp(graph.free[name])
+def positive(graph: Graph, name: str, shift: Tensor = 0.0) -> Tensor:
+    """A parameter that is sampled as its logarithm, less `shift`."""
+    graph.add(graph.free[name] + shift)
+    return pt.exp(graph.free[name] + shift)
 
 
 def normal_likelihood(graph: Graph, squares: Tensor, variance: Tensor) -> None:
@@ -85,7 +96,7 @@ def normal_likelihood(graph: Graph, squares: Tensor, variance: Tensor) -> None:
 
 def _declare(graph: Graph, family: Family) -> None:
     data, centre, width, noise = graph.data, 0.0, 1.0, 1.0
-    scale = _declare_scale(graph, family)
+    scale = declare_scale(graph, family)
     if family.additive:
         noise = scale[:, None]
     if family.conjugate:
@@ -93,6 +104,14 @@ def _declare(graph: Graph, family: Family) -> None:
     if "arm_spread" in graph.free:
         centre, width = _declare_pooling(graph)
     a = _declare_coefficients(graph, "location", noise, centre, width)
+    declare_rewards(graph, family, a, scale)
+
+
+def declare_rewards(
+    graph: Graph, family: Family, a: Tensor, scale: Tensor, effects: Tensor = 0.0
+) -> None:
+    """Add the likelihood. `effects` are added to the main predictor, where rows are visited."""
+    data = graph.data
     if "rest" in data:
         misses = data["location_target"] - data["location_strength"] * a
         normal_likelihood(graph, data["rest"] + (misses**2).sum(1), scale**2)
@@ -102,15 +121,17 @@ def _declare(graph: Graph, family: Family) -> None:
         linear["second"] = _declare_coefficients(graph, "second", 1.0, 0.0, 1.0)
     for name, a in linear.items():
         linear[name] = data[f"{name}_offset"] + row_dot(data[f"{name}_design"], data["block"], a)
+    linear["location"] += effects
     by_row = 1.0 if scale is None else scale[data["block"]]
     values = Values(**linear, scale=by_row, **declare_shapes(graph, family))
     graph.add(data["weight"] * family.distribution(values).logp(data["r"]))
 
 
-def _declare_scale(graph: Graph, family: Family) -> Tensor:
+def declare_scale(graph: Graph, family: Family, shift: Tensor = 0.0) -> Tensor:
+    """The scale that `add_scale` gave, with its prior, or None."""
     data, scale = graph.data, None
     if "log_typical" in data:
-        scale = positive(graph, "scale")
+        scale = positive(graph, "scale", shift)
         graph.prior(
             "scale", priors.noise_scale_prior(data["log_typical"], data["log_scale_sd"]), scale
         )
@@ -128,18 +149,24 @@ def _declare_scale(graph: Graph, family: Family) -> Tensor:
 def _declare_coefficients(
     graph: Graph, name: str, noise: Tensor, centre: Tensor, width: Tensor
 ) -> Tensor:
+    strength, aim = graph.data[f"{name}_strength"] / noise, graph.data[f"{name}_target"] / noise
+    graph.kept[name] = a = standard_score(graph, name, strength, aim, centre, width)
+    return a
+
+
+def standard_score(
+    graph: Graph, name: str, strength: Tensor, aim: Tensor, centre: Tensor, width: Tensor
+) -> Tensor:
     """a ~ N(centre, width²), reached from its standard score u under the approximate posterior.
 
     The pilot's likelihood is exp(−(aim − s a)² / 2). So z = (a − centre) / width is normal with SD
     k = 1 / √(1 + s² width²) and mean k² s width (aim − s centre). Then z = mean + k u.
     """
-    strength, aim = graph.data[f"{name}_strength"] / noise, graph.data[f"{name}_target"] / noise
     shrink = 1 / pt.sqrt(1 + (strength * width) ** 2)
     z = shrink * (graph.free[name] + shrink * strength * width * (aim - strength * centre))
     graph.prior(name, priors.STANDARD, z)
     graph.add(pt.log(shrink))
-    graph.kept[name] = a = centre + width * z
-    return a
+    return centre + width * z
 
 
 def _add_pooling(target: Target, fit: Quadratic, noise: Array) -> None:

@@ -69,7 +69,7 @@ class Quadratic:
 
 
 class Pilot:
-    """The approximate posterior mode, by Fisher scoring.
+    """The approximate posterior mode, by Fisher scoring. It ignores any effects of units.
 
     `free` holds the log scale of each block and the unbounded shapes, and `sd` their rough
     posterior SDs. `quadratics` has an entry for each predictor, weighted relative to `noise`.
@@ -92,17 +92,16 @@ class Pilot:
         )
         if family.additive:
             self._least_squares()
-        self.values = self._with(self.free)
+        self.values = self.values_at(self.free)
         for _ in range(0 if self.exact else MOST_ITERATIONS):
             moves = [self._score(name) for name in self.predictors]
-            if max(moves + [self._newton(name) for name in self.free]) < CONVERGED:
+            if max(moves + [self.newton(name) for name in self.free]) < CONVERGED:
                 break
 
     @property
     def exact(self) -> bool:
         """Whether `quadratics` is the likelihood itself, and not an approximation."""
-        problem = self.problem
-        return problem.family.gaussian and not problem.second
+        return self.problem.even_normal
 
     @property
     def noise(self) -> Array:
@@ -123,6 +122,20 @@ class Pilot:
         up, down = (p._replace(**{name: getattr(p, name) + s}) for s in (step, -step))
         return (family.log_kernel(r, up) - family.log_kernel(r, down)) / (2 * step), info
 
+    def standard_rows(self, name: str) -> tuple[Array, Array]:
+        """(round, term) and (round,): a predictor is offset + design · a, in each round's block."""
+        problem, predictor = self.problem, self.predictors[name]
+        design = np.empty(predictor.design.shape)
+        for rows, basis in zip(problem.members, self.quadratics[name].basis, strict=True):
+            design[rows] = predictor.design[rows] @ basis.T
+        return design, self._linear(name, predictor.mean)
+
+    def update_noise(self, squares: Array, spare: Array) -> None:
+        """From each block's squared residuals, and their degrees of freedom."""
+        # The prior's pull fades as the rows grow, or it would swamp very small noise.
+        prior = 2 * np.minimum(self.problem.typical_scale, 3 * self.noise) ** 2
+        self.free["scale"] = 0.5 * np.log((squares + prior) / (spare + 2))
+
     def _least_squares(self) -> None:
         problem = self.problem
         r = problem.r
@@ -132,10 +145,7 @@ class Pilot:
         fit = Quadratic.of(problem.location, problem.block, r, problem.rows.weights)
         for _ in range(NOISE_ITERATIONS):
             squares = fit.rest + ((fit.target - fit.strength * fit.peak(self.noise)) ** 2).sum(1)
-            spare = problem.count - fit.used(self.noise)
-            # The prior's pull fades as the rows grow, or it would swamp very small noise.
-            prior = 2 * np.minimum(problem.typical_scale, 3 * self.noise) ** 2
-            self.free["scale"] = 0.5 * np.log((squares + prior) / (spare + 2))
+            self.update_noise(squares, problem.count - fit.used(self.noise))
         self.quadratics["location"] = fit
         self.coefficients["location"] = fit.coefficients(fit.peak(self.noise))
         self.values = self.values._replace(
@@ -145,7 +155,8 @@ class Pilot:
     def _linear(self, name: str, coefficients: Array) -> Array:
         return self.predictors[name].apply(coefficients, self.problem.block)
 
-    def _with(self, free: dict[str, Array]) -> Values:
+    def values_at(self, free: dict[str, Array]) -> Values:
+        """The current predictors, with these scales and shapes."""
         shapes = {s.name: s.value(free[s.name][0]) for s in self.problem.family.shapes}
         scale = np.exp(free["scale"])[self.problem.block] if "scale" in free else 1.0
         return self.values._replace(scale=scale, **shapes)
@@ -180,11 +191,11 @@ class Pilot:
             step[~better] *= 0.5 if left > 1 else 0.0
         return float(np.abs(step * np.hypot(1, fit.strength / noise[:, None])).max())
 
-    def _newton(self, name: str) -> float:
+    def newton(self, name: str) -> float:
         """One Newton step for the scales or a shape. Returns its size in posterior SDs."""
         now = self.free[name]
         down, here, up = (
-            self._fit(self._with(self.free | {name: now + s}), True) for s in (-STEP, 0, STEP)
+            self._fit(self.values_at(self.free | {name: now + s}), True) for s in (-STEP, 0, STEP)
         )
         slope, curve = (up - down) / (2 * STEP), (2 * here - up - down) / STEP**2
         if name == "scale":
@@ -197,5 +208,5 @@ class Pilot:
         curve = curve.clip(0) + 1
         step = (slope / curve).clip(-1, 1)
         self.free[name], self.sd[name] = now + step, curve**-0.5
-        self.values = self._with(self.free)
+        self.values = self.values_at(self.free)
         return float(np.abs(step / self.sd[name]).max())

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesbandit.offline.effects.conditional import SD_NAMES
 from bayesbandit.offline.fast.pilot import Pilot
 from bayesbandit.offline.model import noise_terms, scale_name, second_name
 from bayesbandit.offline.problem import Problem
@@ -34,7 +35,7 @@ def label(pilot: Pilot, kept: dict[str, Array]) -> dict[str, xr.Dataset]:
         coords["noise_term"] = noise_terms(problem)
     if scale := scale_name(problem):
         (auxiliary if scale == "reward_sd" else identified)[scale] = ("arm",), kept["scale"]
-    scalars = [shape.name for shape in problem.family.shapes] + ["arm_spread"]
+    scalars = [shape.name for shape in problem.family.shapes] + ["arm_spread", *SD_NAMES]
     identified |= {name: ((), kept[name]) for name in scalars if name in kept}
 
     first = "mu" if problem.sensing else "eta"

@@ -85,6 +85,11 @@ def block_matvec(matrices: Tensor, vectors: Tensor, which: Tensor | None = None)
     return _RowDot(backward=False)(matrices, which, vectors)
 
 
+def matvec(matrix: Tensor, vector: Tensor) -> Tensor:
+    """matrix @ vector, for a matrix that is data."""
+    return block_matvec(matrix[None], vector.reshape((1, -1)))[0]
+
+
 def row_dot(design: Tensor, block: Tensor, coefficients: Tensor) -> Tensor:
     """(design * coefficients[block]).sum(-1)."""
     return block_matvec(design[:, None], coefficients, block)[:, 0]

@@ -1,0 +1,65 @@
+"""Which rounds belong to one unit, and within it to one arm. No label is kept."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayesbandit.logs.schema import Rows
+from bayesbandit.validate import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """Units are numbered as they first appear. A cell is one unit's rounds with one arm."""
+
+    of_round: Array  # (round,): its unit
+    cell: Array  # (round,): its cell
+    of_cell: Array  # (cell,): its unit
+    arm: Array  # (cell,)
+
+    @classmethod
+    def of(cls, labels: Array, action: Array) -> Self:
+        """The label "" marks a round with no unit, which is a unit of its own."""
+        codes, distinct = pd.factorize(labels)
+        alone = np.isin(codes, np.flatnonzero(distinct == ""))
+        unit = pd.factorize(np.where(alone, -1 - np.arange(len(codes)), codes))[0]
+        arms = action.max() + 1
+        pairs, cell = np.unique(unit * arms + action, return_inverse=True)
+        return cls(unit, cell, *np.divmod(pairs, arms))
+
+    @property
+    def count(self) -> int:
+        """The number of units."""
+        return int(self.of_cell[-1]) + 1
+
+    @property
+    def cells(self) -> int:
+        """The number of cells."""
+        return len(self.of_cell)
+
+    def sum_rounds(self, values: Array) -> Array:
+        """From (round, ...) to (cell, ...)."""
+        return self._adders[0] @ values
+
+    def sum_cells(self, values: Array) -> Array:
+        """From (cell, ...) to (unit, ...)."""
+        return self._adders[1] @ values
+
+    @cached_property
+    def _adders(self) -> list[sparse.csr_array]:
+        return [
+            sparse.csr_array((np.ones(len(group)), (group, np.arange(len(group)))))
+            for group in (self.cell, self.of_cell)
+        ]
+
+
+def returning_units(rows: Rows) -> Units | None:
+    """The log's units, unless none of them has two rounds."""
+    if rows.unit is None:
+        return None
+    units = Units.of(rows.unit, rows.action)
+    return units if units.count < len(rows) else None
