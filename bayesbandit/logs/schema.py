@@ -15,6 +15,7 @@ from bayesbandit.errors import InputError
 from bayesbandit.logs.design import Design
 from bayesbandit.validate import Array
 
+FOUND_UNIT = "found_unit"  # the attribute that names the column, where `unit` has only its codes
 _BY_ROUND = "y", "action", "reward", "available", "time", "unit", "weight"
 _OPTIONAL = {"unit": "unit", "weight": "forgetting_weight"}  # fields, and their variables
 

@@ -18,7 +18,7 @@ from bayesbandit.errors import InputError
 from bayesbandit.logs.reading import numbers
 from bayesbandit.validate import Array
 
-_SHEET_ERROR = r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!)"
+SHEET_ERROR = r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!)"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _CURRENCY = r"(kr|rs|chf|usd|eur|gbp|nok|sek|dkk|pln|inr|jpy|cad|aud|[a-z]{1,2}\$)\.?"
 _SUFFIX = r"(kr|[kmc]?m|[km]g|m?l|m?s|sec|min|h|hrs?|k|[kmg]b|lbs?|oz|°[cf]?|,-)\.?"
@@ -135,8 +135,8 @@ class Column:
             for mark, values in readings.values.items()
         )
 
-    def refuse_quantities(self) -> None:
-        """Refuse a feature that holds dates, durations or amounts with a unit."""
+    def quantity(self) -> tuple[str, str] | None:
+        """Which of the `QUANTITIES` this holds, if any, and an example."""
         codes, text = self.distinct
         filled = codes[~self.blank]
         # Of the rows, and of the distinct texts: most rows may say "never" or "n/a".
@@ -145,10 +145,17 @@ class Column:
             for kind, pattern in QUANTITIES.items():
                 matches = [cell for cell in sample if re.fullmatch(pattern, cell, re.IGNORECASE)]
                 if 2 * len(matches) > len(sample):
-                    raise InputError(
-                        f"column {self.name!r} holds {kind}, such as {matches[0]!r}. Derive a "
-                        f"plain number from it; or, {AS_CATEGORIES}"
-                    )
+                    return kind, matches[0]
+        return None
+
+    def refuse_quantities(self) -> None:
+        """Refuse a feature that holds dates, durations or amounts with a unit."""
+        if quantity := self.quantity():
+            kind, example = quantity
+            raise InputError(
+                f"column {self.name!r} holds {kind}, such as {example!r}. Derive a "
+                f"plain number from it; or, {AS_CATEGORIES}"
+            )
 
     def numbers(self, decimal: str | None, hint: str = "") -> Array:
         """Floats, with NaN for a missing cell. `hint` ends the message for one that is neither."""
@@ -178,7 +185,7 @@ class Column:
             whole = types.is_float_dtype(values) and (np.asarray(values) % 1 == 0).all()
             return codes, [int(v) for v in values] if whole else values.tolist()
         codes, text = self.distinct
-        self.refuse_text(text.str.fullmatch(_SHEET_ERROR).to_numpy(), "is a spreadsheet's error")
+        self.refuse_text(text.str.fullmatch(SHEET_ERROR).to_numpy(), "is a spreadsheet's error")
         if case != "keep" and folded(text).nunique() < text.nunique():
             counts = np.roll(np.bincount(codes + 1, minlength=len(text)), -1)
             ranked = text.iloc[np.argsort(-counts, kind="stable")]

@@ -1,6 +1,6 @@
 """Pick the columns that a log needs from a table, and read those that hold numbers."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import pandas as pd
 from bayesbandit import validate
 from bayesbandit.errors import InputError
 from bayesbandit.logs.reading.cells import AS_CATEGORIES, Column, decimal_mark
+from bayesbandit.logs.reading.people import naming
 from bayesbandit.logs.reading.table import Table, select
 from bayesbandit.validate import Array
 
@@ -25,6 +26,7 @@ class Columns:
     cells: dict[int, Column]
     numbers: dict[int, Array]  # the values of those that hold numbers
     decimal: str | None
+    people: dict[int, tuple[Any, pd.Series]]  # unused ones named for people: names and raw cells
 
     def of(self, role: str) -> Column:
         """The column with a role."""
@@ -36,17 +38,27 @@ class Columns:
 
 
 def pick_columns(
-    table: Table, named: dict[str, Any], features: Any, categorical: Any, decimal: str | None
+    table: Table,
+    named: dict[str, Any],
+    features: Any,
+    categorical: Any,
+    decimal: str | None,
+    find_people: bool,
 ) -> Columns:
-    """`named` has each role's column, or None. The other arguments are those of `read_log`."""
+    """`named` has each role's column, or None. With `find_people`, unused columns that are named
+    for people are read too. The other arguments are those of `read_log`."""
     roles = {role: min(select(table, name)) for role, name in named.items() if name is not None}
     inputs = _features(table, features, roles)
+    picked = sorted({*roles.values(), *inputs})
+    unused = set(range(len(table.names))).difference(picked) if find_people else ()
+    raw = sorted(at for at in unused if naming(table.names[at]))
+    if features is None:
+        ask_for_features(table, roles, excused=raw)
     coded = {at for name in _names(categorical) for at in select(table, name, several=True)}
     if not coded <= set(inputs):
         raise InputError("categorical names a column that is not among the features")
-    picked = sorted({*roles.values(), *inputs})
     as_text = coded | {roles[role] for role in _LABELS if role in roles} - {roles.get("time")}
-    frame, shown = table.read(picked, as_text, decimal)
+    frame, shown = table.read(picked, as_text, decimal, raw)
 
     def columns(frame: pd.DataFrame) -> dict[int, Column]:
         return {at: table.column(inputs.get(at, table.names[at]), frame[at]) for at in picked}
@@ -65,7 +77,18 @@ def pick_columns(
             cells[at].refuse_quantities()
     decimal = decimal or shown or decimal_mark([cells[at] for at in hints])
     numbers = {at: cells[at].numbers(decimal, hint) for at, hint in sorted(hints.items())}
-    return Columns(roles, inputs, cells, numbers, decimal)
+    people = {at: (table.names[at], frame[at]) for at in raw}
+    return Columns(roles, inputs, cells, numbers, decimal, people)
+
+
+def ask_for_features(table: Table, roles: dict[str, int], excused: Collection[int]) -> None:
+    """Where no features were given: refuse a table with a column that has no role nor excuse."""
+    others = {at: n for at, n in enumerate(table.names) if at not in roles.values() and n != ""}
+    if others.keys() - set(excused):
+        raise InputError(
+            "say which columns are features: those known before the choice, and no identifiers "
+            f"or later outcomes. The candidates are {validate.listing(others.values(), 40)}"
+        )
 
 
 def _names(names: Any) -> list[Any]:
@@ -77,12 +100,6 @@ def _features(table: Table, features: Any, roles: dict[str, int]) -> dict[int, A
     if len(set(taken)) < len(taken):
         raise InputError("one column cannot have two roles, unless one of them is time or unit")
     if features is None:
-        others = [n for at, n in enumerate(table.names) if at not in roles.values() and n != ""]
-        if others:
-            raise InputError(
-                "say which columns are features: those known before the choice, and no identifiers "
-                f"or later outcomes. The candidates are {validate.listing(others, 40)}"
-            )
         return {}
     inputs: dict[int, Any] = {}
     for name in _names(features):

@@ -15,7 +15,14 @@ import pyarrow.csv
 from bayesbandit.errors import InputError
 from bayesbandit.logs.reading import numbers, quotes
 from bayesbandit.logs.reading.cells import Origin
-from bayesbandit.logs.reading.table import MAX_TITLE_LINES, Cells, Table, key, refuse_late_header
+from bayesbandit.logs.reading.table import (
+    MAX_TITLE_LINES,
+    Cells,
+    Raw,
+    Table,
+    key,
+    refuse_late_header,
+)
 from bayesbandit.validate import Array
 
 DELIMITERS = ",;\t| "
@@ -94,8 +101,11 @@ class _Body:
     spans: list[quotes.Span]
     skipped: set[str] = field(default_factory=set)  # empty rows with too few or too many fields
 
-    def read(self, picked: list[int], as_text: set[int], decimal: str | None) -> Cells:
+    def read(
+        self, picked: list[int], as_text: set[int], decimal: str | None, raw: Raw = ()
+    ) -> Cells:
         amounts = set(picked) - as_text
+        picked, as_text = [*picked, *raw], {*as_text, *raw}
         sample = islice(_records(self.data, self.header.end, self.header.delimiter), SAMPLE)
         decimal = decimal or numbers.shown_mark(
             cell for row in sample for at, cell in enumerate(row) if at in amounts

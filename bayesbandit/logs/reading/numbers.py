@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from bayesbandit.validate import Array
 
 MARKS = ".,"
-_MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "?", "."])
-_TRUTH = pa.array(["false", "no", "true", "yes"])
+MISSING = "", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "?", "."
+TRUTH = "false", "no", "true", "yes"
+_MISSING, _TRUTH = pa.array(MISSING), pa.array(TRUTH)
 _GROUPING = " '’\u00a0\u202f"  # besides whichever of the two marks is not the decimal one
 _SPACE = r"[\s\p{Zs}]*"
 # A fraction whose mark cannot be a separator of thousands.
@@ -59,6 +60,11 @@ def shown_mark(texts: Iterable[str]) -> str | None:
     """The decimal mark of most of the plain fractions among `texts`, if there are any."""
     marks = [match[1] for match in map(_FRACTION.fullmatch, texts) if match]
     return max(MARKS, key=marks.count) if marks else None
+
+
+def inexact(values: Any) -> Any:
+    """Which floats are so large that their type skips whole numbers."""
+    return np.abs(values) >= 2.0 ** (np.finfo(np.result_type(values)).nmant + 1)
 
 
 def _array(values: pa.Array) -> Array:

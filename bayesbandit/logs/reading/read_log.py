@@ -11,11 +11,12 @@ import xarray as xr
 from bayesbandit import validate
 from bayesbandit.errors import InputError
 from bayesbandit.logs.design import Design, Input, Spelling
-from bayesbandit.logs.reading.columns import Columns, pick_columns
+from bayesbandit.logs.reading import units
+from bayesbandit.logs.reading.columns import Columns, ask_for_features, pick_columns
 from bayesbandit.logs.reading.sources import open_table
 from bayesbandit.logs.reading.table import key
 from bayesbandit.logs.reading.times import times
-from bayesbandit.logs.schema import pack
+from bayesbandit.logs.schema import FOUND_UNIT, pack
 from bayesbandit.validate import Array
 from bayesbandit.world.rounds import INTERCEPT
 
@@ -55,7 +56,11 @@ def read_log(
         The columns known before the choice; "name*" matches several, and [] means none. If this is
         left out, the error lists the candidates. Text becomes indicators such as "city=Oslo".
     unit
-        The column that says whose round it was, where people or other units come back.
+        The column that says whose round it was, where people or other units come back. By default
+        it is an unused column that plainly identifies people, such as "user_id", if its values
+        repeat; if several disagree, the error lists them. A unit found so is stored as integer
+        codes, and the attribute `found_unit` names its column. False says that the rounds are
+        independent.
     time
         A column to order the rounds by. By default they keep the table's order.
     round, chosen
@@ -92,7 +97,9 @@ def read_log(
     roles = {"arm": arm, "reward": reward, "propensity": propensity, "time": time}
     roles |= {"unit": None if unit is False else unit, "round": round, "chosen": chosen}
     table = open_table(source, [arm, reward], sheet, encoding)
-    columns = pick_columns(table, roles, features, categorical, decimal)
+    # People's identifiers are no reason to ask for features, even if they are not to be the unit.
+    find_people = unit is None or (unit is False and features is None)
+    columns = pick_columns(table, roles, features, categorical, decimal, find_people)
 
     action, arms = _arms(columns, case)
     group, played = _rounds(columns, action, len(arms))
@@ -106,6 +113,13 @@ def read_log(
     rewards = columns.numbers_of("reward")[played]
     if np.isnan(rewards).all():
         raise InputError("the log is empty: no round has a reward and all of its features")
+    people = units.candidates(columns, played, action)
+    if features is None:
+        ask_for_features(table, columns.roles, excused=people)
+    extras = {name: values[order] for name, values in extras.items()}
+    attrs: dict[str, Any] = {"n_dropped": int(spoiled.sum())}
+    if people and unit is None:
+        attrs[FOUND_UNIT], extras["unit"] = units.settle(list(people.values()))
 
     kept, shape = order, [len(played)]
     if round is not None:
@@ -117,7 +131,7 @@ def read_log(
     if np.prod(shape, dtype=float) * len(design.features) > MAX_VALUES:
         raise InputError(f"the features would have more than the limit of {MAX_VALUES:,} values")
     y = design.assemble(values, len(action[kept]))
-    variables: dict[str, Any] = {name: (("time",), v[order]) for name, v in extras.items()}
+    variables: dict[str, Any] = {name: (("time",), v) for name, v in extras.items()}
     if round is not None:
         rows, y, available = y, np.zeros((*shape, len(design.features))), np.zeros(shape, bool)
         cell = place[group[kept]], action[kept]
@@ -125,7 +139,7 @@ def read_log(
         variables |= {} if available.all() else {"available": (("time", "arm"), available)}
     rounds = np.arange(len(played)) + 1
     log = pack(y, action[played], rewards, arms, design.features, rounds, **variables)
-    return design.record_in(log.assign_attrs(n_dropped=int(spoiled.sum())))
+    return design.record_in(log.assign_attrs(attrs))
 
 
 def _arms(columns: Columns, case: str | None) -> tuple[Array, list[Any]]:

@@ -16,16 +16,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.feather
-import pyarrow.json
 import pyarrow.parquet
 
 from bayesbandit import validate
 from bayesbandit.errors import InputError
-from bayesbandit.logs.reading import delimited, text, workbook
-from bayesbandit.logs.reading.table import Cells, Table, from_frame, key
+from bayesbandit.logs.reading import delimited, json_lines, text, workbook
+from bayesbandit.logs.reading.table import Cells, Raw, Table, from_frame, key
 
 MAX_BYTES = 4 * 2**30  # of text, or of anything that is decompressed
-JSON_BLOCK = 2**24  # bytes that Arrow parses at a time, and so the longest line
 PARQUET = ".parquet", ".pq"
 WORKBOOKS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
 COMPRESSED = ".gz", ".bz2", ".zst", ".xz", ".zip"
@@ -94,8 +92,7 @@ def _by_suffix(contents: Contents, wanted: set[str], sheet: str | None, encoding
         raise InputError(f"{name} is past the limit of {MAX_BYTES // 2**30} GB of text")
     data = text.as_utf8(data, encoding, str(name))
     if suffix in (".jsonl", ".ndjson"):
-        options = pyarrow.json.ReadOptions(block_size=JSON_BLOCK)
-        return _from_any_frame(pyarrow.json.read_json(pa.BufferReader(data), options))
+        return _from_any_frame(json_lines.read_json_lines(data))
     return delimited.open_delimited(data, wanted)
 
 
@@ -180,12 +177,15 @@ def _from_folder(folder: Path) -> Table:
 
 
 def _from_arrow(dataset: Any, names: list[str]) -> Table:
-    def read(picked: list[int], as_text: set[int], decimal: str | None) -> Cells:
+    def read(picked: list[int], as_text: set[int], decimal: str | None, raw: Raw = ()) -> Cells:
         try:
-            columns = dataset.to_table(columns=[names[at] for at in picked])
+            columns = dataset.to_table(columns=[names[at] for at in (*picked, *raw)])
         except _DAMAGED as error:
             raise InputError(f"the table cannot be read: {error}") from None
-        frame = columns.to_pandas(ignore_metadata=True).set_axis(picked, axis=1)
-        return Cells(frame.set_axis(frame.index + 1).infer_objects())
+        frame = columns.select(range(len(picked))).to_pandas(ignore_metadata=True)
+        frame = frame.set_axis(picked, axis=1).infer_objects()
+        for at, cells in zip(raw, columns.columns[len(picked) :], strict=True):
+            frame[at] = cells.to_pandas(integer_object_nulls=True)  # Floats would round them.
+        return Cells(frame.set_axis(frame.index + 1))
 
     return Table(names, read)

@@ -2,8 +2,8 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,10 @@ from bayesbandit.validate import Array
 
 MAX_TITLE_LINES = 50
 
+type Raw = Collection[
+    int
+]  # the positions of columns whose cells are wanted just as they are stored
+
 
 class Cells(NamedTuple):
     """Some of a table's columns, named by position. The index labels the rows for messages."""
@@ -23,12 +27,23 @@ class Cells(NamedTuple):
     decimal: str | None = None  # the decimal mark, if a parser has already had to settle it
 
 
+class Read(Protocol):
+    """How a table gives its columns."""
+
+    def __call__(
+        self, picked: list[int], as_text: set[int], decimal: str | None, raw: Raw = ()
+    ) -> Cells:
+        """The `picked` ones, then the `raw` ones, which are neither converted nor refused.
+
+        A text file's columns in `as_text` are not converted to numbers.
+        """
+
+
 class Table(NamedTuple):
-    """`read(positions, as_text, decimal)` gives those columns. A text file's columns in `as_text`
-    are not converted to numbers."""
+    """The columns' names, and the means to read them."""
 
     names: list[Any]
-    read: Callable[[list[int], set[int], str | None], Cells]
+    read: Read
     origin: Origin = TYPED
 
     def column(self, name: Any, cells: pd.Series) -> Column:
@@ -47,8 +62,8 @@ class Table(NamedTuple):
     def without_empty_rows(self) -> "Table":
         """For a file, in which they are only layout."""
 
-        def read(picked: list[int], as_text: set[int], decimal: str | None) -> Cells:
-            frame, decimal = self.read(picked, as_text, decimal)
+        def read(picked: list[int], as_text: set[int], decimal: str | None, raw: Raw = ()) -> Cells:
+            frame, decimal = self.read(picked, as_text, decimal, raw)
             if (blank := self.column(picked[0], frame[picked[0]]).blank).any():
                 frame = frame[~self.empty_rows(frame, blank)]
             return Cells(frame, decimal)
@@ -59,8 +74,11 @@ class Table(NamedTuple):
 def from_frame(frame: pd.DataFrame, names: Sequence[Any] | None = None) -> Table:
     """A table whose cells already have types."""
 
-    def read(picked: list[int], as_text: set[int], decimal: str | None) -> Cells:
-        return Cells(frame.iloc[:, picked].set_axis(picked, axis=1).infer_objects())
+    def read(picked: list[int], as_text: set[int], decimal: str | None, raw: Raw = ()) -> Cells:
+        cells = frame.iloc[:, picked].set_axis(picked, axis=1).infer_objects()
+        for at in raw:
+            cells[at] = frame.iloc[:, at]
+        return Cells(cells)
 
     return Table(list(frame.columns if names is None else names), read)
 

@@ -15,6 +15,7 @@ from bayesbandit.errors import InputError
 from bayesbandit.logs.reading.table import (
     MAX_TITLE_LINES,
     Cells,
+    Raw,
     Table,
     from_frame,
     key,
@@ -43,7 +44,8 @@ def open_workbook(data: bytes, wanted: set[str], sheet: str | None) -> Table:
     names = [str(cell).strip() for cell in cells.iloc[header].fillna("")]
     table, formulas = from_frame(cells.iloc[header + 1 :], names), _uncomputed(data, name)
 
-    def read(picked: list[int], as_text: set[int], decimal: str | None) -> Cells:
+    def read(picked: list[int], as_text: set[int], decimal: str | None, raw: Raw = ()) -> Cells:
+        frame = table.read(picked, as_text, decimal, raw).frame
         for letters, row in formulas:
             column = sum((ord(c) - ord("A") + 1) * 26**i for i, c in enumerate(letters[::-1])) - 1
             if column in picked and row > header + 1:
@@ -51,7 +53,9 @@ def open_workbook(data: bytes, wanted: set[str], sheet: str | None) -> Table:
                     f"cell {letters}{row} holds a formula with no stored value; open the workbook "
                     "in a spreadsheet program, and save it"
                 )
-        return table.read(picked, as_text, decimal)
+            if column in raw and row in frame.index:
+                frame.loc[row, column] = None  # Some programs store a 0 in its place.
+        return Cells(frame)
 
     return Table(names, read)
 
