@@ -152,7 +152,7 @@ class Agent(Shown):
         past.propensity[stop:] = np.nan
         agent = cls.__new__(cls)
         agent._start(arms, design_of(log, rows), engine)
-        agent._units = [] if rows.unit is None else rows.unit[:stop].tolist()
+        agent._units = history.units_of(log, rows)[:stop]
         return agent
 
     @property

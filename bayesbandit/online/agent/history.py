@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesbandit.errors import InputError
-from bayesbandit.logs.schema import Rows, pack, unpack, with_pending
+from bayesbandit.logs.schema import FOUND_UNIT, Rows, pack, unpack, with_pending
 from bayesbandit.online.agent.journal import DECISIONS, REWARDS, Journal, new_journal
 from bayesbandit.validate import Label
 
@@ -63,6 +63,13 @@ def from_log(log: xr.Dataset) -> tuple[Journal, Rows]:
     journal.arrivals[: len(rewarded)] = rewarded
     journal.tally[:] = count, len(rewarded)
     return journal, rows
+
+
+def units_of(log: xr.Dataset, rows: Rows) -> list[Any]:
+    """Each round's unit, if any. A found code 3 becomes "user #3", as a live 3 is someone else."""
+    units = [] if rows.unit is None else rows.unit.tolist()
+    column = log.attrs.get(FOUND_UNIT)
+    return units if column is None else [f"{column} #{code}" for code in units]
 
 
 def rewind(journal: Journal, rows: Rows, before: Any) -> tuple[int, int]:
