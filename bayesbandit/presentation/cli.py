@@ -56,8 +56,11 @@ def _add_log(parser: argparse.ArgumentParser, name: str) -> None:
     add("--reward", metavar="COL", help="default: reward")
     add("--features", type=listed, metavar="A,B", help="'name*' matches several, and '' means none")
     add("--out", type=Path, metavar="DIR", help=f"default: the log's name, then -{name}")
-    add = parser.add_argument_group("reading the table, as in bayesbandit.read_log").add_argument
-    add("--unit", metavar="COL", help="says whose round it was")
+    reading = parser.add_argument_group("reading the table, as in bayesbandit.read_log")
+    add = reading.add_mutually_exclusive_group().add_argument
+    add("--unit", metavar="COL", help="says whose round it was; default: one such as user_id")
+    add("--no-unit", dest="unit", action="store_false", default=None, help="rounds are independent")
+    add = reading.add_argument
     add("--time", metavar="COL", help="order the rounds by this column")
     add("--round", metavar="COL", help="identifies the round, if each arm has a row")
     add("--chosen", metavar="COL", help="marks the played row of a round")

@@ -11,6 +11,7 @@ import bayesbandit as bb
 from bayesbandit.display import wrap
 from bayesbandit.errors import InputError
 from bayesbandit.logs.reading.table import key
+from bayesbandit.logs.schema import FOUND_UNIT
 from bayesbandit.presentation.cli import listed
 from bayesbandit.presentation.commands import output
 from bayesbandit.presentation.commands.output import Output
@@ -43,7 +44,7 @@ def check(options: Namespace) -> Output:
         checkpoints=options.checkpoints,
         draws=options.draws,
     )
-    counts, notes = _left_out(log)
+    reading, notes = _how_read(log)
 
     from bayesbandit.presentation.report import render
 
@@ -53,7 +54,7 @@ def check(options: Namespace) -> Output:
     if options.checkpoints and result.trusted_from:
         lines.append(f"Adequate from round {result.trusted_from:,} on")
     lines += [f"{name.capitalize()}: {path}" for name, path in paths.items()]
-    return "\n".join(lines), result.to_dict() | counts | {k: str(v) for k, v in paths.items()}
+    return "\n".join(lines), result.to_dict() | reading | {k: str(v) for k, v in paths.items()}
 
 
 def evaluate(options: Namespace) -> Output:
@@ -82,7 +83,7 @@ def evaluate(options: Namespace) -> Output:
     output.write(out, {paths["plot"]: picture, paths["results"]: results.encode(result)})
 
     targets = {name: _record(result.sel(target=name)) for name in result.target.values.tolist()}
-    width, (counts, notes) = max(6, *map(len, targets)), _left_out(log)
+    width, (reading, notes) = max(6, *map(len, targets)), _how_read(log)
     lines = [
         f"Mean reward{f' less that of {options.baseline}' if options.baseline else ''}, "
         f"over {result.rounds:,} rounds:\n",
@@ -96,7 +97,7 @@ def evaluate(options: Namespace) -> Output:
         lines.append(f"{name:<{width}}{row}")
     lines += ["", wrap(f"Assumed: {result.assumptions}"), *notes]
     lines += [f"{name.capitalize()}: {path}" for name, path in paths.items()]
-    record = {"targets": targets, **result.attrs, **counts} | {k: str(v) for k, v in paths.items()}
+    record = {"targets": targets, **result.attrs, **reading} | {k: str(v) for k, v in paths.items()}
     return "\n".join(lines), record | (next(iter(targets.values())) if len(targets) == 1 else {})
 
 
@@ -135,18 +136,31 @@ def _measurement_error(pairs: list[str] | None) -> Any:
     return bb.MeasurementError(sds) if sds else None
 
 
-def _left_out(log: xr.Dataset) -> tuple[dict[str, int], tuple[str, ...]]:
-    counts = {name: int(log.attrs.get(f"n_{name}", 0)) for name in ("pending", "dropped")}
-    return counts, tuple(f"{n:,} {name} rounds left out" for name, n in counts.items() if n)
+def _how_read(log: xr.Dataset) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """The rounds that were left out and the unit that was found: for the JSON, and in words."""
+    left_out = {name: int(log.attrs.get(f"n_{name}", 0)) for name in ("pending", "dropped")}
+    notes = [f"{n:,} {name} rounds left out" for name, n in left_out.items() if n]
+    column, unit_note = log.attrs.get(FOUND_UNIT), None
+    if column is not None:
+        unit_note = (
+            f"Column {column!r} was taken as the unit (whose round it was); --no-unit undoes that"
+        )
+        notes.append(unit_note)
+    return left_out | {FOUND_UNIT: column, "unit_note": unit_note}, tuple(notes)
 
 
 def _read(options: Namespace, **defaults: Any) -> xr.Dataset:
     given = {name: value for name in _READING if (value := vars(options).get(name)) is not None}
     if options.log.suffix.lower() != ".nc":
         return bb.read_log(options.log, **defaults | given)
+    if options.unit is False:
+        del given["unit"]
     if given:
         name = next(iter(given)).replace("intercept", "no-intercept")
         raise InputError(f"a saved log has been read already, so --{name} does not apply")
     tree, _ = netcdf.read(options.log)  # An agent's file is its log.
     log = tree.to_dataset()
+    if options.unit is False:
+        log = log.drop_vars(["unit", "pending_unit"], errors="ignore")
+        log.attrs.pop(FOUND_UNIT, None)
     return log.squeeze([dim for dim in ("policy", "replicate") if log.sizes.get(dim) == 1])
