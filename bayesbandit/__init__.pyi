@@ -10,7 +10,7 @@ from .offline.fit import fit as fit
 from .offline.model import build_model as build_model
 from .offline.reference import Reference as Reference
 from .offline.results.hidden import hidden_context as hidden_context
-from .offline.results.pointwise import loo as loo
+from .offline.results.loo import loo as loo
 from .online.agent.agent import Agent as Agent
 from .online.agent.decision import Decision as Decision
 from .online.beliefs.approximation import Approximation as Approximation

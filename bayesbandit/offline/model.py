@@ -17,6 +17,8 @@ from bayesbandit.offline.sensors.contexts import regular
 from bayesbandit.offline.sensors.sensing import Sensing
 from bayesbandit.world.sensor import Sensor
 
+UNIT_DIM = "unit_index"  # Units are numbered as they first appear, so no label is in any draws.
+
 
 def build_model(log: xr.Dataset, sensor: AnySensor | None = None, **options: Any) -> pm.Model:
     """The model of `log`, to read, extend, simulate from or intervene on.
@@ -75,7 +77,7 @@ def _effects(problem: Problem) -> Tensor:
     units, model = problem.units, pm.modelcontext(None)
     assert units
     total = 0.0
-    for name, dim, index in (("unit", "unit_index", units.of_round), ("unit_arm", "cell", units.cell)):
+    for name, dim, index in (("unit", UNIT_DIM, units.of_round), ("unit_arm", "cell", units.cell)):
         model.add_coord(dim, range(index.max() + 1))
         sd = priors.share_prior(problem.effect_scale).declare(f"{name}_sd")
         z = pm.Normal(f"{name}_z", dims=dim)

@@ -41,6 +41,11 @@ def build(pilot: Pilot) -> Target:
         target.free("second", np.zeros(second.mean.shape))
         target.data["second_design"], target.data["second_offset"] = pilot.standard_rows("second")
     given_y.add_rows(target, pilot, problem.r, problem.block, problem.rows.weights)
+    if problem.family.symbolic_kernel:
+        pairs = np.array([problem.block, target.data["r"]])
+        (block, r), which = np.unique(pairs, axis=1, return_inverse=True)
+        tally = np.bincount(which, problem.rows.weights)
+        target.data |= {"tally_block": block, "tally_r": r, "tally": tally}
     target.data["cell"] = units.cell
     target.free("unit_effect", np.zeros(units.count))
     target.free("cell_effect", np.zeros(units.cells))
@@ -64,15 +69,26 @@ def _declare(graph: Graph, family: Family) -> None:
     if "rest" in data:
         for terms in effects.log_gain(pt):
             graph.add(terms)
-        given_y.declare_rewards(graph, family, a, scale)
-    else:
-        given_y.declare_rewards(graph, family, a, scale, _sampled(graph, effects)[data["cell"]])
+        given_y.quadratic_likelihood(graph, a, scale)
+        return
+    values = given_y.row_values(graph, family, a, scale)
+    values = values._replace(location=values.location + _sampled(graph, effects)[data["cell"]])
+    if not family.symbolic_kernel:
+        graph.add(data["weight"] * family.distribution(values).logp(data["r"]))
+        return
+    # The rest of the density is slow, but the same for all of a block's equal rewards.
+    graph.add(data["weight"] * family.log_kernel(data["r"], values))
+    r, at_zero = data["tally_r"], values._replace(location=0.0, scale=scale[data["tally_block"]])
+    graph.add(
+        data["tally"] * (family.distribution(at_zero).logp(r) - family.log_kernel(r, at_zero))
+    )
 
 
 def _sampled(graph: Graph, effects: Conditional) -> Tensor:
     """(cell,): u + v. Their draws are not kept."""
     unit_effect = effects.unit_effect(graph.free["unit_effect"])
     cell_effect = effects.cell_effect(unit_effect, graph.free["cell_effect"])
+    unit_effect.name, cell_effect.name = "unit_z", "unit_arm_z"  # as in the plain model
     graph.add(priors.STANDARD.logp(unit_effect) + pt.log(effects.unit_shrink) / 2)
     graph.add(priors.STANDARD.logp(cell_effect) + pt.log(effects.cell_shrink) / 2)
     return effects.total(unit_effect, cell_effect)

@@ -71,7 +71,10 @@ class WorkingModel:
 
     def _solve(self) -> None:
         """Generalised least squares, with the effects integrated out by Woodbury's identity."""
-        products, effects = self.products / self.noise[:, None, None] ** 2, self.given(self.cell_response)
+        products, effects = (
+            self.products / self.noise[:, None, None] ** 2,
+            self.given(self.cell_response),
+        )
         design = sparse.diags_array(self.noise[self.block] ** -2.0) @ self.wide_design
         shrunk = sparse.diags_array(effects.cell_shrink) @ design
         self.cell_loadings, self.unit_loadings = shrunk, self.units.sum_cells(shrunk)
@@ -93,7 +96,9 @@ class WorkingModel:
         squares = np.array([(z**2).sum() for z in (unit_effect, effects.cell_effect(unit_effect))])
         used = effects.information * (1 - effects.information * effects.variance)
         dof = np.array([(1 - effects.unit_shrink).sum(), self.sds[1] ** 2 * used.sum()])
-        self.sds = self.sds * np.sqrt((squares + 1) / (dof + (self.sds / problem.effect_scale) ** 2))
+        self.sds = self.sds * np.sqrt(
+            (squares + 1) / (dof + (self.sds / problem.effect_scale) ** 2)
+        )
         if not problem.family.additive:
             return
         line, t = np.column_stack([-self.a, np.ones(problem.blocks)]), effects.mean

@@ -10,6 +10,9 @@ from bayesbandit.links import LARGEST_LOG
 from bayesbandit.offline.priors import Distribution, Parameter
 from bayesbandit.validate import Array
 
+STEP = 1e-3  # of finite differences, in about one row's SDs
+LEAST_INFORMATION = 0.01  # caps a finite difference's step on the logit and log scales
+
 
 class Values(NamedTuple):
     """A family's parameters, as arrays or tensors that broadcast together."""
@@ -54,6 +57,8 @@ class Family(ABC):
     gaussian: ClassVar[bool] = False  # whether least squares is its exact likelihood
     conjugate: ClassVar[bool] = False  # whether its priors are the closed form's own
     takes_sensor: ClassVar[bool] = False  # whether it has `over_contexts`
+    symbolic_kernel: ClassVar[bool] = False  # whether `log_kernel` also takes PyTensor variables
+    slowness: ClassVar[float] = 1.0  # the time of a row's gradient in NUTS, over a Bernoulli's
 
     @property
     def additive(self) -> bool:
@@ -91,6 +96,13 @@ class Family(ABC):
     @abstractmethod
     def information(self, predictor: str, r: Array, p: Values) -> Array:
         """Fisher's information in each row about a predictor, "location" or "second"."""
+
+    def scores(self, predictor: str, r: Array, p: Values) -> tuple[Array, Array]:
+        """Each row's score for a predictor, by central differences, and its `information`."""
+        info = self.information(predictor, r, p)
+        step = STEP / np.sqrt(info if self.additive else info.clip(LEAST_INFORMATION))
+        up, down = (p._replace(**{predictor: getattr(p, predictor) + s}) for s in (step, -step))
+        return (self.log_kernel(r, up) - self.log_kernel(r, down)) / (2 * step), info
 
     def typical(self, predictor: str, r: Array) -> float:
         """The value of a predictor that matches the rewards on average."""

@@ -21,13 +21,16 @@ class NegativeBinomial(Family):
 
     name, description = "negative_binomial", "negative binomial counts"
     link, scale, discrete = "log", "dispersion", True
+    symbolic_kernel, slowness = True, 1.5
 
     def distribution(self, p: Values) -> Distribution:
         return Distribution(pm.NegativeBinomial, {"mu": pt.exp(p.location), "alpha": p.scale**-2})
 
     def log_kernel(self, r: Array, p: Values) -> Array:
-        log_odds = p.location + 2 * np.log(p.scale)
-        return r * log_odds - (r + p.scale**-2.0) * softplus(log_odds)
+        symbolic = isinstance(p.scale, pt.TensorVariable)
+        log, soft = (pt.log, pt.softplus) if symbolic else (np.log, softplus)
+        log_odds = p.location + 2 * log(p.scale)
+        return r * log_odds - (r + p.scale**-2.0) * soft(log_odds)
 
     def log_normaliser(self, r: Array, p: Values) -> Array:
         alpha = p.scale**-2.0

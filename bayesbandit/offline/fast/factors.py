@@ -12,9 +12,9 @@ import numpy as np
 
 from bayesbandit.grouping import chunks
 from bayesbandit.offline import priors
-from bayesbandit.offline.families.base import Part, Values
+from bayesbandit.offline.families.base import STEP, Part, Values
 from bayesbandit.offline.fast.block_rows import block_rows
-from bayesbandit.offline.fast.pilot import STEP, Pilot
+from bayesbandit.offline.fast.pilot import Pilot
 from bayesbandit.offline.priors import Parameter
 from bayesbandit.validate import Array
 

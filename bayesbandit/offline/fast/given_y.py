@@ -104,27 +104,29 @@ def _declare(graph: Graph, family: Family) -> None:
     if "arm_spread" in graph.free:
         centre, width = _declare_pooling(graph)
     a = _declare_coefficients(graph, "location", noise, centre, width)
-    declare_rewards(graph, family, a, scale)
-
-
-def declare_rewards(
-    graph: Graph, family: Family, a: Tensor, scale: Tensor, effects: Tensor = 0.0
-) -> None:
-    """Add the likelihood. `effects` are added to the main predictor, where rows are visited."""
-    data = graph.data
     if "rest" in data:
-        misses = data["location_target"] - data["location_strength"] * a
-        normal_likelihood(graph, data["rest"] + (misses**2).sum(1), scale**2)
-        return
-    linear = {"location": a}
+        quadratic_likelihood(graph, a, scale)
+    else:
+        values = row_values(graph, family, a, scale)
+        graph.add(data["weight"] * family.distribution(values).logp(data["r"]))
+
+
+def quadratic_likelihood(graph: Graph, a: Tensor, scale: Tensor) -> None:
+    """Add the likelihood of even normal noise, from the pilot's sums of squares."""
+    data = graph.data
+    misses = data["location_target"] - data["location_strength"] * a
+    normal_likelihood(graph, data["rest"] + (misses**2).sum(1), scale**2)
+
+
+def row_values(graph: Graph, family: Family, a: Tensor, scale: Tensor) -> Values:
+    """The family's parameters in each row. This declares any second predictor and shapes."""
+    data, linear = graph.data, {"location": a}
     if "second" in graph.free:
         linear["second"] = _declare_coefficients(graph, "second", 1.0, 0.0, 1.0)
     for name, a in linear.items():
         linear[name] = data[f"{name}_offset"] + row_dot(data[f"{name}_design"], data["block"], a)
-    linear["location"] += effects
     by_row = 1.0 if scale is None else scale[data["block"]]
-    values = Values(**linear, scale=by_row, **declare_shapes(graph, family))
-    graph.add(data["weight"] * family.distribution(values).logp(data["r"]))
+    return Values(**linear, scale=by_row, **declare_shapes(graph, family))
 
 
 def declare_scale(graph: Graph, family: Family, shift: Tensor = 0.0) -> Tensor:

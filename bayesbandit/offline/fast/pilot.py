@@ -9,16 +9,14 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesbandit.offline.families.base import Values
+from bayesbandit.offline.families.base import STEP, Values
 from bayesbandit.offline.problem import Predictor, Problem
 from bayesbandit.online.beliefs.statistics import gather, new_statistics
 from bayesbandit.validate import Array
 
-STEP = 1e-3  # of finite differences, in about one row's SDs
 MOST_ITERATIONS, CONVERGED = 60, 0.1  # The search ends when a step is this many posterior SDs.
 MOST_HALVINGS = 12  # of a step that lowers the posterior density
 NOISE_ITERATIONS = 20  # of the noise SD and the ridge fit, which depend on each other
-LEAST_INFORMATION = 0.01  # caps a finite difference's step on the logit and log scales
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,11 +114,7 @@ class Pilot:
 
     def scores(self, name: str) -> tuple[Array, Array]:
         """Each row's score and Fisher information for one predictor."""
-        family, r, p = self.problem.family, self.problem.r, self.values
-        info = family.information(name, r, p)
-        step = STEP / np.sqrt(info if family.additive else info.clip(LEAST_INFORMATION))
-        up, down = (p._replace(**{name: getattr(p, name) + s}) for s in (step, -step))
-        return (family.log_kernel(r, up) - family.log_kernel(r, down)) / (2 * step), info
+        return self.problem.family.scores(name, self.problem.r, self.values)
 
     def standard_rows(self, name: str) -> tuple[Array, Array]:
         """(round, term) and (round,): a predictor is offset + design · a, in each round's block."""

@@ -1,6 +1,9 @@
-"""Pointwise quantities, computed when they are read. Stored whole they would be draws × rounds."""
+"""Pointwise quantities, computed when they are read. Stored whole they would be draws × rounds.
 
-import dataclasses
+Both groups condition on the parameters in `posterior`, and never on a unit's own effects. With
+effects, a unit's rounds are then dependent, so `log_likelihood` has one entry for each whole unit.
+"""
+
 from typing import Any
 
 import numpy as np
@@ -8,19 +11,17 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from bayesbandit import runtime
-from bayesbandit.grouping import chunks
+from bayesbandit.offline.model import UNIT_DIM
 from bayesbandit.offline.problem import Problem
 from bayesbandit.offline.results.predictions import Predictions, problem_of
 from bayesbandit.validate import Array
 
 GROUPS = "log_likelihood", "posterior_predictive"
 PAGE = 256  # Rounds are computed in fixed pages, so a predictive draw is the same however sliced.
-LOO_PAGES = 8  # at a time: 64 MB at 4,000 draws
 
 
 class _Lazy(BackendArray):
-    """A group's (chain, draw, time) array, which xarray reads as it would one in a file."""
+    """A group's (chain, draw, round or unit) array, which xarray reads as if from a file."""
 
     def __init__(self, group: str, chains: int, predictions: Predictions, seed: int) -> None:
         self.group, self.predictions, self.seed, self.dtype = (
@@ -29,15 +30,38 @@ class _Lazy(BackendArray):
             seed,
             np.dtype(float),
         )
-        self.shape = chains, predictions.count // chains, len(predictions.problem.rows)
+        problem = predictions.problem
+        self.units = problem.units if problem.reference.units else None
+        self.dim, self.labels = "time", problem.rows.time
+        if self.units and group == "log_likelihood":
+            self.dim, self.labels = UNIT_DIM, np.arange(self.units.count)
+        self.shape = chains, predictions.count // chains, len(self.labels)
 
     def page(self, part: slice) -> Array:
-        """(draw, round), for the rounds of one page."""
+        """(draw, round or unit), for those of one page."""
         problem = self.predictions.problem
+        if self.units and self.dim == UNIT_DIM:
+            unit = self.units.of_round
+            rows = np.flatnonzero((unit >= part.start) & (unit < part.stop))
+            where = problem.rows.chosen[rows], problem.rows.action[rows], problem.round[rows]
+            return self.predictions.logpdf(*where, problem.r[rows], unit[rows])
         where = problem.rows.chosen[part], problem.rows.action[part], problem.round[part]
         if self.group == "log_likelihood":
             return self.predictions.logpdf(*where, problem.r[part])
-        return self.predictions.draw(*where, np.random.default_rng([self.seed, part.start]))
+        rng = np.random.default_rng([self.seed, part.start])
+        return self.predictions.draw(*where, rng, self._new_effects(part))
+
+    def _new_effects(self, part: slice) -> Array | None:
+        """(draw, round). Each unit and each cell has its own stream, so all pages agree on it."""
+        if not self.units:
+            return None
+        total = np.zeros(())
+        groups = self.units.of_round[part], self.units.cell[part]
+        for level, (sd, group) in enumerate(zip(self.predictions.sds, groups, strict=True), 1):
+            distinct, which = np.unique(group, return_inverse=True)
+            streams = (np.random.default_rng([self.seed, each, level]) for each in distinct)
+            total = total + np.array([rng.normal(0, sd) for rng in streams])[which].T
+        return total
 
     def __deepcopy__(self, memo: Any) -> "_Lazy":
         return self
@@ -64,9 +88,12 @@ def attach_pointwise(
     predictions, seed = Predictions.of(problem, tree), int(tree.attrs["seed"])
     coords = {dim: tree["posterior"].to_dataset()[dim].values for dim in ("chain", "draw")}
     for group in groups or GROUPS:
-        array = indexing.LazilyIndexedArray(_Lazy(group, len(coords["chain"]), predictions, seed))
-        lazy = xr.Variable(("chain", "draw", "time"), array, encoding={"on_demand": _mark(tree)})
-        tree[group] = xr.Dataset({"r": lazy}, coords | {"time": problem.rows.time})
+        source = _Lazy(group, len(coords["chain"]), predictions, seed)
+        array = indexing.LazilyIndexedArray(source)
+        lazy = xr.Variable(
+            ("chain", "draw", source.dim), array, encoding={"on_demand": _mark(tree)}
+        )
+        tree[group] = xr.Dataset({"r": lazy}, coords | {source.dim: source.labels})
     return tree
 
 
@@ -92,33 +119,3 @@ def _mark(tree: xr.DataTree) -> list[Any]:
     )
     numeric = (v.values for group in groups for v in group.values() if v.dtype.kind == "f")
     return [(values.shape, f"{values.sum():.9g}") for values in numeric]
-
-
-def loo(tree: xr.DataTree, progress: bool = True) -> Any:
-    """`arviz.loo` of a fit, a few thousand rounds at a time, so that memory stays bounded.
-
-    The result goes into `arviz.compare` like any other. It leaves out the importance weights.
-    """
-    import arviz as az
-
-    posterior, pointwise = tree["posterior"].to_dataset(), tree["log_likelihood"].to_dataset()
-    count = posterior.sizes["chain"] * posterior.sizes["draw"]
-    ess = np.concatenate([v.values.ravel() for v in az.ess(posterior, method="mean").values()])
-    parts = []
-    with runtime.progress_bar(pointwise.sizes["time"], "LOO", " rounds", progress) as bar:
-        for part in chunks(pointwise.sizes["time"], LOO_PAGES * PAGE):
-            some = xr.DataTree.from_dict({"log_likelihood": pointwise.isel(time=part).load()})
-            result = az.loo(some, pointwise=True, reff=ess.mean() / count)
-            parts.append(dataclasses.replace(result, log_weights=None))
-            bar.update(part.stop - part.start)
-    each = xr.concat([part.elpd_i for part in parts], "time")
-    return dataclasses.replace(
-        parts[0],
-        elpd=float(each.sum()),
-        se=float(np.sqrt(each.size * each.var(ddof=1))),
-        p=sum(part.p for part in parts),
-        n_data_points=each.size,
-        warning=any(part.warning for part in parts),
-        elpd_i=each,
-        pareto_k=xr.concat([part.pareto_k for part in parts], "time"),
-    )

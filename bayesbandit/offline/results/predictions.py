@@ -2,14 +2,19 @@
 
 import json
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 import numpy as np
 import xarray as xr
 from scipy.special import log_softmax, logsumexp
 
+from bayesbandit import runtime
 from bayesbandit.grouping import chunks
 from bayesbandit.logs.schema import unpack
+from bayesbandit.logs.units import Units
+from bayesbandit.offline.effects.conditional import SD_NAMES
+from bayesbandit.offline.effects.marginal import log_marginal, population_mean
 from bayesbandit.offline.families.base import Family, Mixture, Values
 from bayesbandit.offline.model import second_name
 from bayesbandit.offline.problem import Problem
@@ -18,6 +23,7 @@ from bayesbandit.records import from_record
 from bayesbandit.validate import Array
 
 WORKSPACE = 1_000_000  # numbers in any one intermediate array
+CACHED = 2**15  # numbers in each of the arrays that quadrature passes over many times
 QUADRATURE_NODES, CONTEXT_STATES = 25, 64  # about what integrating x out multiplies those by
 
 
@@ -33,7 +39,8 @@ class Predictions:
     """A fit's draws, flattened over chains. Every result has one row for each draw.
 
     The methods take observations `y` (row, feature), the arms' positions (row,), and the rows'
-    positions in the log, which matter to a model with a change.
+    positions in the log, which matter to a model with a change. Where the model has effects for
+    units, each row is of a new unit from the population, unless a method is told otherwise.
     """
 
     def __init__(self, problem: Problem, draws: dict[str, Array]) -> None:
@@ -60,7 +67,13 @@ class Predictions:
             problem.sensing.estimate.gaussian and problem.family.additive
         )
         plain = straight and not problem.reference.bends and (problem.low, problem.step) == (0, 1)
-        return problem.family.link if plain else None
+        shifted = problem.reference.units and not problem.family.additive  # Effects do so too.
+        return problem.family.link if plain and not shifted else None
+
+    @property
+    def sds(self) -> Array:
+        """(2, draw): of the effects for units, and for units and arms."""
+        return np.array([self.draws[name] for name in SD_NAMES])
 
     @property
     def linear(self) -> bool:
@@ -76,21 +89,44 @@ class Predictions:
             x = problem.sensing.expected_context(y)
             return self._baseline(y, arm) + _by_arm(self.draws["mu"], x, arm)
         parts = self._parts(y, arm, rounds)
-        means = [(family.mean(p) * np.exp(weight)).sum(-1) for _, family, p, weight in parts]
+        if problem.reference.units:
+            sd = np.hypot(*self.sds)[:, None, None]
+            means = [population_mean(family, p, sd)[..., 0] for _, family, p, _ in parts]
+        else:
+            means = [(family.mean(p) * np.exp(weight)).sum(-1) for _, family, p, weight in parts]
         return problem.low + problem.step * np.concatenate(means, axis=1)
 
-    def logpdf(self, y: Array, arm: Array, rounds: Array, r: Array) -> Array:
-        """log p(r | y), with x integrated out."""
+    def logpdf(
+        self, y: Array, arm: Array, rounds: Array, r: Array, unit: Array | None = None
+    ) -> Array:
+        """log p(r | y), with x and any effects integrated out.
+
+        A model with effects may be given each row's `unit`, and then has a column for each unit.
+        """
+        if self.problem.reference.units:
+            units = Units.of(np.arange(len(r)) if unit is None else unit, arm)
+            return self._log_marginal(y, arm, rounds, r, units)
         parts = []
         for part, family, values, log_weight in self._parts(y, arm, rounds):
             each = family.logpdf(r[part, None], values) + log_weight
             parts.append(each[..., 0] if each.shape[-1] == 1 else logsumexp(each, axis=-1))
         return np.concatenate(parts, axis=1)
 
-    def draw(self, y: Array, arm: Array, rounds: Array, rng: np.random.Generator) -> Array:
-        """A new reward."""
+    def draw(
+        self,
+        y: Array,
+        arm: Array,
+        rounds: Array,
+        rng: np.random.Generator,
+        effects: Array | None = None,
+    ) -> Array:
+        """A new reward, given the rows' `effects` (draw, row) or with new ones."""
+        if effects is None and self.problem.reference.units:
+            effects = rng.normal(0, np.hypot(*self.sds)[:, None], (self.count, len(y)))
         parts = []
-        for _, family, values, log_weight in self._parts(y, arm, rounds):
+        for part, family, values, log_weight in self._parts(y, arm, rounds):
+            if effects is not None:
+                values = values._replace(location=values.location + effects[:, part, None])
             if values.location.shape[-1] > 1:
                 node = pick(rng, log_weight)
                 values = Values(*(np.take_along_axis(v, node, -1) for v in values))
@@ -108,7 +144,7 @@ class Predictions:
         self, y: Array, arm: Array, rounds: Array
     ) -> Iterator[tuple[slice, Family, Values, Array]]:
         """p(r | y) as a mixture with log weights, (draw, row, node), a few rows at a time."""
-        problem, draws, sensing = self.problem, self.draws, self.problem.sensing
+        problem, sensing = self.problem, self.problem.sensing
         nodes = QUADRATURE_NODES if sensing and not problem.family.gaussian else 1
         nodes *= CONTEXT_STATES if sensing and not sensing.estimate.gaussian else 1
         for part in chunks(len(y), max(WORKSPACE // (self.count * nodes), 1)):
@@ -116,15 +152,31 @@ class Predictions:
             if sensing:
                 yield part, *self._over_contexts(seen, played)
                 continue
-            signal = _by_arm(draws["eta"], seen, played)
-            if "extra" in draws:
-                terms = problem.design(seen, rounds[part])[:, seen.shape[1] :]
-                signal += _by_arm(draws["extra"], terms, played)
-            values = self.given(signal[..., None], played)
-            if (second := problem.second_design(seen)) is not None:
-                slopes = draws[second_name(problem)[0]]
-                values = values._replace(second=_by_arm(slopes, second, played)[..., None])
-            yield part, problem.family, values, np.zeros(1)
+            yield part, problem.family, self._given_y(seen, played, rounds[part]), np.zeros(1)
+
+    def _given_y(self, y: Array, arm: Array, rounds: Array) -> Values:
+        """The family's parameters, (draw, row, 1), before any effects."""
+        problem, draws = self.problem, self.draws
+        signal = _by_arm(draws["eta"], y, arm)
+        if "extra" in draws:
+            signal += _by_arm(draws["extra"], problem.design(y, rounds)[:, y.shape[1] :], arm)
+        values = self.given(signal[..., None], arm)
+        if (second := problem.second_design(y)) is None:
+            return values
+        slopes = draws[second_name(problem)[0]]
+        return values._replace(second=_by_arm(slopes, second, arm)[..., None])
+
+    def _log_marginal(self, y: Array, arm: Array, rounds: Array, r: Array, units: Units) -> Array:
+        """A unit's rows are needed together, so this takes a few draws at a time."""
+
+        def of_draws(part: slice) -> Array:
+            some = type(self)(self.problem, {name: v[part] for name, v in self.draws.items()})
+            given = some._given_y(y, arm, rounds)
+            values = Values(*(np.array(v[..., 0].T, order="C") if np.ndim(v) else v for v in given))
+            return log_marginal(self.problem.family, r[:, None], values, units, some.sds).T
+
+        with ThreadPoolExecutor(runtime.cores()) as pool:
+            return np.vstack(list(pool.map(of_draws, chunks(self.count, max(CACHED // len(r), 1)))))
 
     def _over_contexts(self, y: Array, arm: Array) -> Mixture:
         sensing, draws, log_weight = self.problem.sensing, self.draws, np.zeros((1, 1))

@@ -11,7 +11,9 @@ _CGROUP = Path("/sys/fs/cgroup")  # where a Linux container states its limit
 _LIMIT_FILES = "memory.max", "memory/memory.limit_in_bytes"  # in versions 2 and 1
 
 
-def check(needed: float, what: str, advice: str = "use fewer arms, features, chains or draws") -> None:
+def check(
+    needed: float, what: str, advice: str = "use fewer arms, features, chains or draws"
+) -> None:
     """`needed` is in bytes, beyond what the process holds now."""
     if needed > (free := available()):
         raise InputError(
