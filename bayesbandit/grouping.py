@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numba.extending import register_jitable
+from scipy import sparse
 
 from bayesbandit.validate import Array
 
@@ -23,3 +25,10 @@ def members_by_block(block: Array, blocks: int) -> list[Array]:
     """The rows of each block."""
     ends = np.bincount(block, minlength=blocks).cumsum()
     return np.split(np.argsort(block, kind="stable"), ends[:-1])
+
+
+def summing(group: Array) -> sparse.csr_array:
+    """The matrix (group, row) that adds up each group's rows. Groups go by first appearance."""
+    codes, labels = pd.factorize(group)
+    entries = np.ones(len(codes)), (codes, np.arange(len(codes)))
+    return sparse.csr_array(entries, (len(labels), len(codes)))

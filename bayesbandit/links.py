@@ -22,6 +22,7 @@ class Link(NamedTuple):
 
     forward: Callable[[Array], Array]
     inverse: Callable[[Array], Array]
+    slope: Callable[[Array], Array]  # of the inverse
     moments: Callable[[Array, Array], tuple[Array, Array]]  # from the mean and SD of s
     lowest: float  # of the expected rewards that it can give
     highest: float
@@ -47,13 +48,16 @@ def _exp(predictor: Array) -> Array:
 
 
 LINKS = {
-    "identity": Link(np.asarray, np.asarray, lambda mean, sd: (mean, sd), -np.inf, np.inf),
+    "identity": Link(
+        np.asarray, np.asarray, np.ones_like, lambda mean, sd: (mean, sd), -np.inf, np.inf
+    ),
     "logit": Link(
         lambda mean: special.logit(mean.clip(EDGE, 1 - EDGE)),
         special.expit,
+        lambda predictor: special.expit(predictor) * special.expit(-predictor),
         _logistic_moments,
         0,
         1,
     ),
-    "log": Link(lambda mean: np.log(mean.clip(EDGE)), _exp, _lognormal_moments, 0, np.inf),
+    "log": Link(lambda mean: np.log(mean.clip(EDGE)), _exp, _exp, _lognormal_moments, 0, np.inf),
 }

@@ -14,7 +14,7 @@ from bayesbandit.logs.schema import unpack
 from bayesbandit.offline.sampling.nuts import compilations
 from benchmarks.harness import Targets, command, fastest, seconds
 from benchmarks.reading import write_log
-from benchmarks.scenarios import play
+from benchmarks.study.played import play
 
 WORLD = bb.World.random(5, 10, 10, seed=0)
 

@@ -5,7 +5,7 @@ import time
 
 import bayesbandit as bb
 from benchmarks.harness import Targets
-from benchmarks.scenarios import play
+from benchmarks.study.played import play
 
 DIMENSIONS = (10, 20, 40, 80)
 LAWS = [

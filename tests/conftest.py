@@ -36,6 +36,15 @@ def regression_log(rounds, reward, seed=0, arms=2, features=2):
     return log.assign_coords(feature=["intercept", *(f"y{j + 1}" for j in range(features))])
 
 
+def surveyed(log, link="identity"):
+    """The tests of a log that need no MCMC."""
+    from bayesbandit.checks.shape_free.search import survey
+    from bayesbandit.logs.schema import unpack
+
+    rows = unpack(log)
+    return survey(rows, None, link, rows.take(rows.spaced(200)))
+
+
 def within_monte_carlo_error(draws, mean, sd, other=None):
     """Whether the draws' means and SDs are within 4.5 standard errors of `mean` and `sd`.
 

@@ -4,14 +4,13 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
-from conftest import play, regression_log
+from conftest import play, regression_log, surveyed
 from scipy import stats
 from scipy.special import expit
 
 import bayesbandit as bb
 from bayesbandit.checks import discrepancy
-from bayesbandit.checks.criteria import criteria
-from bayesbandit.checks.references.selection import select
+from bayesbandit.checks.references.selection import plain_model, select
 from bayesbandit.logs.schema import unpack
 from bayesbandit.offline.sampling.nuts import compilations
 
@@ -24,6 +23,11 @@ def linear(y, arm, rng):
 
 def plus(term):
     return lambda y, arm, rng: linear(y, arm, rng) + term(y, arm, rng)
+
+
+def selected(log):
+    survey = surveyed(log)
+    return select(survey, plain_model(survey, None))
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +73,7 @@ FAULTS = {
     "uneven_noise": lambda y, arm, rng: y[:, 2] + np.exp(0.7 * y[:, 1]) * rng.normal(size=len(y)),
     "nonlinear_mean": plus(lambda y, arm, rng: y[:, 1] * y[:, 2]),
     "drift": plus(lambda y, arm, rng: y[:, 2] * (np.arange(len(y)) > 700)),
-    "too_few_events": lambda y, arm, rng: rng.random(len(y)) < 0.005,
+    "wrong_link": lambda y, arm, rng: rng.random(len(y)) < expit(1.5 * y[:, 1] - y[:, 2] - 2),
 }
 
 
@@ -121,7 +125,7 @@ def test_faults_of_the_set_up_are_named():
     ],
 )
 def test_the_family_suits_the_rewards(family, reward):
-    found = select(unpack(regression_log(3000, reward)), bb.Reference())
+    found = selected(regression_log(3000, reward))
     assert (found.pilot.problem.reference.family, found.misfit) == (family, None)
 
 
@@ -129,22 +133,18 @@ def test_drift_in_the_amounts_alone_is_found():
     def spend(y, arm, rng):
         return rng.lognormal(np.arange(len(y)) > 1500) * (rng.random(len(y)) < 0.2)
 
-    assert select(unpack(regression_log(3000, spend)), bb.Reference()).misfit.cause == "drift"
+    assert bb.compare(regression_log(3000, spend), seed=0).cause == "drift"
 
 
 @pytest.mark.parametrize(
     ("rounds", "reward", "verdict", "cause"),
     [
-        (1, linear, "inadequate", "too_few_events"),
-        (300, lambda y, arm, rng: np.full(300, 3.0), "inadequate", "too_few_events"),
-        (8, linear, "adequate", None),
-        (600, plus(lambda y, arm, rng: 1e9 * (np.arange(600) == 5)), "inadequate", "heavy_tails"),
-        (
-            600,
-            lambda y, a, rng: rng.normal(size=600) * (rng.random(600) < 0.2),
-            "inconclusive",
-            None,
-        ),
+        (1, linear, "inconclusive", "too_few_rounds"),
+        (8, linear, "inconclusive", "too_few_rounds"),
+        (300, lambda y, arm, rng: np.full(300, 3.0), "inconclusive", "constant_rewards"),
+        (1500, lambda y, arm, rng: rng.random(1500) < 0.002, "inconclusive", "too_few_events"),
+        (600, plus(lambda *_: 1e9 * (np.arange(600) == 5)), "inconclusive", "outlying_reward"),
+        (600, lambda y, a, rng: rng.normal(size=600) * (rng.random(600) < 0.2), "adequate", None),
     ],
 )
 def test_odd_logs_get_a_verdict(rounds, reward, verdict, cause):
@@ -159,7 +159,8 @@ def test_rewards_without_noise_are_refused():
 
 def test_adaptive_logs_raise_few_false_alarms():
     logs = (play(bb.World.random(10, 20, 10, seed=seed), 1000, seed=seed) for seed in range(40))
-    assert sum(bool(select(unpack(log), bb.Reference()).findings) for log in logs) <= 3
+    surveys = map(surveyed, logs)
+    assert sum(bool(each.corrections or each.inflations) for each in surveys) <= 3
 
 
 def test_means_are_compared_and_not_medians():
@@ -185,8 +186,8 @@ def test_an_unhealthy_fit_is_inconclusive():
 @pytest.mark.parametrize(
     ("reference", "reward", "why"),
     [
-        ("normal", FAULTS["heavy_tails"], "tails"),
-        ("normal", FAULTS["drift"], "change around round"),
+        ("normal", FAULTS["drift"], "miss the average"),
+        ("normal", FAULTS["uneven_noise"], "too narrow"),
         ("student_t", lambda y, arm, rng: rng.lognormal(0, 1, len(y)), "miss the average"),
         (
             "student_t",
@@ -195,10 +196,13 @@ def test_an_unhealthy_fit_is_inconclusive():
         ),
     ],
 )
-def test_a_reference_that_does_not_fit_is_inconclusive(reference, reward, why):
-    result = bb.compare(regression_log(1500, reward), reference=reference, seed=0)
-    assert result.verdict == "inconclusive"
-    assert why in result.reason
+def test_a_reference_that_does_not_fit_neither_judges_nor_is_quoted(reference, reward, why):
+    log = regression_log(1500, reward)
+    result, automatic = (bb.compare(log, reference=r, seed=0) for r in (reference, None))
+    assert result.reference.startswith("an estimate that assumes no shape")
+    assert why in result.reference
+    xr.testing.assert_identical(result.coverage, automatic.coverage)
+    assert result.wasted < 0.2
 
 
 def test_a_prior_with_the_right_sensor_is_adequate():
@@ -275,22 +279,14 @@ def test_measures_match_their_formulas():
     )
 
 
-@pytest.mark.parametrize(
-    ("name", "value", "error", "status"),
-    [
-        ("shift", 1.5, 0.02, "broken"),
-        ("shift", 1.02, 0.02, "unclear"),
-        ("sd_ratio", 0.6, 0.01, "broken"),
-        ("sd_ratio", 1.3, 0.01, "met"),
-    ],
-)
-def test_one_bad_coefficient_among_many_is_seen(overconfident, name, value, error, status):
-    table = overconfident.coefficients.copy(deep=True)
-    table["shift"][:], table.sd_ratio[:] = 0, 1
-    table[name][2, 3], table[f"{name}_mcse"][2, 3] = value, error
-    found = criteria(table, overconfident.rewards).status
-    assert found.sel(criterion=f"worst {name.replace('sd_', 'SD ')} of coefficients") == status
-    assert found.sel(criterion="typical shift of coefficients") == "met"
+def test_one_bad_coefficient_among_many_is_seen():
+    closed = bb.posterior(log := play(WORLD, 5000))
+    mean = closed.eta_mean.copy()
+    mean[2, 3] += 1.5 * closed.eta_sd[2, 3]
+    result = bb.compare(log, bb.Approximation(mean, closed.eta_cov), seed=0)
+    assert (result.intervals, result.cause) == ("fail", "shifted_mean")
+    expected = stats.norm.cdf(1.645 - 1.5) - stats.norm.cdf(-1.645 - 1.5)
+    assert result.coverage.coverage[2, 3] == pytest.approx(expected, abs=0.05)
 
 
 def test_a_comparison_round_trips(overconfident, tmp_path):
@@ -300,12 +296,3 @@ def test_a_comparison_round_trips(overconfident, tmp_path):
     assert repr(loaded) == repr(overconfident)
     xr.testing.assert_identical(loaded.rewards, overconfident.rewards)
     xr.testing.assert_identical(loaded.fit.posterior.eta, overconfident.fit.posterior.eta)
-
-
-def test_a_rare_category_is_named_wherever_its_rounds_fall():
-    log = regression_log(3000, lambda y, arm, rng: rng.random(3000) < 0.6)
-    rare = np.flatnonzero(log.action == 0)[[3, 400, 900]]
-    log["y"][:, 2] = np.isin(np.arange(3000), rare)
-    result = bb.compare(log, seed=0)
-    assert (result.verdict, result.cause) == ("inadequate", "rare_feature")
-    assert "'y2'" in result.reason

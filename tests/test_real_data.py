@@ -38,4 +38,4 @@ def test_check_finds_too_few_clicks_in_the_open_bandit_log(data, tmp_path, capsy
     columns = ["--arm", "item_id", "--reward", "click", "--features", "user_feature_0"]
     assert main(["check", str(log), *columns, "--out", str(tmp_path), "--json"]) == 0
     record = json.loads(capsys.readouterr().out)
-    assert (record["verdict"], record["causes"][0]) == ("inadequate", "too_few_events")
+    assert (record["verdict"], record["causes"][0]) == ("inconclusive", "too_few_events")

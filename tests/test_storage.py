@@ -30,7 +30,7 @@ def test_a_run_round_trips_and_opens_in_plain_xarray(run, tmp_path):
         xr.testing.assert_identical(bb.load(tmp_path / "run.nc"), one)
         plain = xr.load_dataset(tmp_path / "run.nc")
         xr.testing.assert_equal(plain, one)
-        assert plain.bayesbandit_format == 2
+        assert plain.bayesbandit_format == 3
     assert [path.name for path in tmp_path.iterdir()] == ["run.nc"]
 
 
@@ -62,8 +62,8 @@ def test_damage_is_an_error_or_harmless(run, tmp_path_factory, where, cut):
 
 
 def test_newer_and_foreign_files_get_a_clear_error(run, tmp_path):
-    run.assign_attrs(bayesbandit_format=3).to_netcdf(tmp_path / "newer.nc")
-    with pytest.raises(ValueError, match="format 3, from a newer bayesbandit"):
+    run.assign_attrs(bayesbandit_format=4).to_netcdf(tmp_path / "newer.nc")
+    with pytest.raises(ValueError, match="format 4, from a newer bayesbandit"):
         bb.load(tmp_path / "newer.nc")
     run.to_netcdf(tmp_path / "foreign.nc")
     with pytest.raises(ValueError, match="not written by bayesbandit"):

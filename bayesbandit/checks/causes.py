@@ -1,214 +1,135 @@
-"""Why the closed form differs from its reference, and what to do about it."""
-
-from typing import NamedTuple
+"""Why the closed form falls short."""
 
 import numpy as np
-import xarray as xr
 
-from bayesbandit import validate
 from bayesbandit.checks import thresholds
-from bayesbandit.checks.dependence import Clustering
-from bayesbandit.checks.discrepancy import severity
-from bayesbandit.checks.references.diagnosis import Finding
-from bayesbandit.checks.references.fitted import Fitted
-from bayesbandit.checks.subject import Subject
-from bayesbandit.grouping import entry
-from bayesbandit.logs.schema import Rows
+from bayesbandit.checks.answers import Answers
+from bayesbandit.checks.doubts import few_events
+from bayesbandit.checks.findings import Finding
+from bayesbandit.checks.shape_free.dependence import COPIES, UNITS
 from bayesbandit.offline.families.registry import FAMILIES
-from bayesbandit.online.beliefs.approximation import Approximation
-from bayesbandit.online.beliefs.belief import Belief
-from bayesbandit.online.beliefs.normal.model import conjugate_solution
-from bayesbandit.online.beliefs.prior import FixedPrior, Prior
-from bayesbandit.robust import rare_events
+from bayesbandit.online.beliefs.prior import FixedPrior
 from bayesbandit.world.sensor import Sensor
 
-ADVICE = {
-    "omitted_context_noise": "Use Prior(), which learns each arm's noise, or raise the noise SD.",
-    "overstated_noise": "Use Prior(), which learns each arm's noise, or lower the noise SD.",
-    "heavy_tails": "Cap the rewards, if their extremes are not what you are after.",
-    "uneven_noise": "Run separate bandits for the groups whose rewards vary by different amounts.",
-    "nonlinear_mean": "Add features that carry the bend, such as bins or products.",
-    "no_intercept": "Add an intercept: a feature that is always 1.",
-    "outlying_features": "Correct those rows, or clip the features before the bandit sees them.",
-    "too_few_events": "Collect more rounds, or use fewer features or arms.",
-    "rare_feature": "Merge that category with another, or leave the feature out.",
-    "drift": "Use only the rounds since the change, or give the agent a half_life.",
-    "arms_differ": "Give each arm its own parameter, with Prior(shared=False).",
-    "unused_sensor": "Give the closed form the sensor too, with Prior(sensor=...).",
-    "prior": "Use Prior(); or if the prior is meant, give it to the reference too.",
-    "too_few_rounds": "Collect more rounds.",
-    "dropped_correlations": "Keep the full covariance, or make the features uncorrelated.",
-    "understated_variance": "Widen it: look for too small a noise variance, or rows counted twice.",
-    "overstated_variance": "Look for too large a noise variance, or rounds that it has not seen.",
-    "shifted_mean": "Look for a strong prior, features in other units, or other rows than these.",
-    "repeated_units": "Multiply each SD by its unit_inflation, in result.coefficients.",
-    "other": "Look at the tables for where the two differ.",
-}
-WIDTHS = "understated_variance", "overstated_variance"
-STILL_DRIFTING = "Shorten the half_life, or start again from the rounds since the change."
+# A cause is named if it adds this share of the claimed variance to the error of what fails. If it
+# adds the second, it makes those intervals fail by itself.
+NOTABLE, DECISIVE = 0.15, 0.5
 
 
-class Evidence(NamedTuple):
-    """All that a verdict rests on."""
+def causes(answers: Answers) -> list[Finding]:
+    """Of a verdict other than "adequate", the likeliest first."""
+    doubts = [*answers.doubts, *filter(None, [answers.much_pending])]
+    if answers.verdict != "inadequate":
+        return _distinct(doubts if answers.verdict == "inconclusive" else [])
+    if answers.computation_only:
+        return [Finding("other", "the closed form is not the posterior of the reference's model")]
+    failed = answers.intervals == "fail" or answers.decisions == "costly"
+    found = [_dropped_correlations(answers), *(_of_errors(answers) if failed else [])]
+    found += _of_waste(answers) if answers.wasteful and not any(found) else []
+    # With too few events or too many missing, every other finding may be their effect.
+    first = [each for each in doubts if each.cause in ("too_few_events", "pending_rewards")]
+    last_resort = Finding("other", "the residuals show no single reason")
+    return _distinct([*first, *filter(None, found)]) or [last_resort]
 
-    rows: Rows
-    subject: Subject
-    closed: Approximation
-    fitted: Fitted
-    coefficients: xr.Dataset
-    rewards: xr.Dataset
-    criteria: xr.Dataset
-    bend: float  # how far the reference's expected rewards are from linear, in its own SDs
-    clustering: Clustering | None
+
+def _distinct(findings: list[Finding]) -> list[Finding]:
+    first: dict[str, Finding] = {}
+    for finding in findings:
+        first.setdefault(finding.cause, finding)
+    return list(first.values())
 
 
-def causes(evidence: Evidence) -> list[Finding]:
-    """Of a disagreement, the likeliest first."""
-    rows, subject, closed, fitted = evidence[:4]
-    blocks = len(closed.mean)
-    scarce = few_events(rows, blocks) if closed.link == "identity" else None
-    is_diagonal = subject.belief is None and not np.triu(closed.cov, 1).any()
-    full = Belief(prior=subject.prior).solve(rows) if is_diagonal else None
-    diagonal = dropped_correlations(evidence, full) if full else None
-    findings = [diagonal, scarce, *fitted.findings, fixed_noise(rows, subject.prior)]
-    if subject.belief is None:
-        findings.append(wrong_width(evidence.coefficients, full if diagonal else None))
-    findings = [finding for finding in findings if finding] or [
-        rare_feature(rows, blocks, evidence.coefficients)
+def _of_errors(answers: Answers) -> list[Finding]:
+    """In the order of what they add to the errors of the intervals that fail."""
+    forecast, survey = answers.forecast, answers.survey
+    failing = answers.coverage <= max(answers.coverage.min(), thresholds.LEAST_COVERAGE)
+    found = [*forecast.found, (_own_mean(answers), forecast.own_mean)]
+    if narrow := _too_narrow(answers):
+        found.append((narrow, forecast.own_width * (forecast.inflation > 1)))
+    # Until units and copies are allowed for, no other fault can be measured as the user would.
+    first = [
+        each.finding
+        for each in survey.dependence
+        if each.source in (UNITS, COPIES) and each.shown.max() > DECISIVE
     ]
-    return [f for f in findings if f] or from_reference(evidence) or [last_resort(evidence)]
+    sized = sorted(((f, added[failing].mean()) for f, added in found), key=lambda pair: -pair[1])
+    ordered = first + [f for f, size in sized if size > min(NOTABLE, sized[0][1] / 2) and size > 0]
+    # Under a link the noise follows the mean, so one remedy serves for both.
+    link = next((f for f, _ in sized if f.cause == "wrong_link" and f.about), None)
+    return [link if link and each.cause == "uneven_noise" else each for each in ordered]
 
 
-def advice(found: tuple[str, ...], subject: Subject) -> str:
-    """What to do about the first cause, given what has been done."""
-    first, last = found[0], found[-1]
-    if first == "dropped_correlations" and last in WIDTHS:  # Mending one would leave the other.
-        return f"{ADVICE[first]} {ADVICE[last]}"
-    return STILL_DRIFTING if first == "drift" and subject.half_life else ADVICE[first]
+def _own_mean(answers: Answers) -> Finding:
+    """Why the closed form's means are not the straight fit's."""
+    if answers.survey.refits:
+        return answers.survey.refits[0]
+    if answers.subject.belief is None:
+        return Finding("shifted_mean", "its means are not those that these rounds give")
+    return Finding("prior", "the prior still outweighs the data")
 
 
-def dropped_correlations(evidence: Evidence, full: Approximation) -> Finding | None:
-    """For a diagonal covariance: `full`'s correlations would change the expected rewards' SDs."""
-    rows = evidence.rows
-    y = rows.y[rows.spaced(evidence.rewards.sizes["time"])]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        ratio = np.vecdot(y**2, (full.root**2).sum(1)) / (full.loadings(y) ** 2).sum(-1)
-        change = np.sqrt(np.nanmean(np.log(ratio) ** 2)) / 2
-    if not change > np.log(thresholds.NOISE_MISMATCH):
+def _too_narrow(answers: Answers) -> Finding | None:
+    """Why it is narrower than the straight fit. A diagonal posterior is excused what its diagonal
+    explains: keeping only the precision's narrows SD j by √(Σⱼⱼ (Σ⁻¹)ⱼⱼ)."""
+    if answers.subject.belief is not None:
+        return _fixed_noise(answers, too_low=True)
+    ratio = 1 + answers.forecast.own_width[:, : answers.quantities.size]
+    if _dropped_correlations(answers):
+        factor = answers.survey.estimate.straight.factor
+        factor = factor / np.linalg.norm(factor, axis=1, keepdims=True).clip(1e-300)
+        ratio = ratio / np.diagonal(np.linalg.pinv(factor.mT @ factor, hermitian=True), 0, 1, 2)
+        if np.quantile(ratio, 0.25) < thresholds.NOISE_MISMATCH**2:
+            return None
+    return Finding("understated_variance", "it claims more than these rounds can show")
+
+
+def _fixed_noise(answers: Answers, too_low: bool) -> Finding | None:
+    """A noise SD that the prior holds at the wrong value."""
+    prior, estimate = answers.subject.prior, answers.survey.estimate
+    if not isinstance(prior, FixedPrior):
         return None
-    return Finding(
-        "dropped_correlations",
-        "its covariance is diagonal, but the coefficients are correlated",
-        {},
-    )
-
-
-def wrong_width(coefficients: xr.Dataset, full: Approximation | None) -> Finding | None:
-    """For a ready-made posterior, whose noise cannot be looked at: all SDs are off alike.
-
-    Keeping only the precision's diagonal itself narrows SD j, by √(Σⱼⱼ (Σ⁻¹)ⱼⱼ), the root of its
-    variance inflation factor. So one that dropped the correlations of `full` is excused that much.
-    """
-    ratio = coefficients.sd_ratio.transpose("arm", ...).values
-    excused = np.ones(1)
-    if full:
-        cov = full.cov
-        sd = np.sqrt(np.diagonal(cov, 0, 1, 2))
-        correlation = cov / (sd[:, None] * sd[..., None]).clip(np.finfo(float).tiny)
-        excused = np.sqrt(np.diagonal(np.linalg.pinv(correlation, hermitian=True), 0, 1, 2))
-    low, high = np.nanquantile(ratio, 0.25), np.nanquantile(ratio * excused, 0.75)
-    if high < 1 / thresholds.NOISE_MISMATCH:
-        return Finding("understated_variance", "it claims more than these rounds can show", {})
-    if low > thresholds.NOISE_MISMATCH:
-        return Finding("overstated_variance", "it claims less than these rounds show", {})
-    return None
-
-
-def fixed_noise(rows: Rows, prior: Prior) -> Finding | None:
-    """A noise SD that is held at the wrong value."""
-    if not isinstance(prior, FixedPrior) or prior.noise_dof is not None:
-        return None
-    learned = conjugate_solution(rows, Prior(shared=prior.shared))
-    enough = learned.statistics.pulls >= min(thresholds.SPARE_ROWS, learned.statistics.pulls.max())
-    sd, held = np.sqrt(learned.gaussian.var[enough]), prior.noise_sd
+    count = estimate.problem.count
+    sd = np.sqrt(estimate.straight.var[count >= min(thresholds.SPARE_ROWS, count.max())])
     span = f"{sd.min():.3g} to {sd.max():.3g}" if len(sd) > 1 else f"{sd[0]:.3g}"
-    detail = f"the noise SD is held at {held:.3g}, but the residual SD is {span}"
-    if sd.max() > thresholds.NOISE_MISMATCH * held and sd.max() / held >= held / sd.min():
+    detail = f"the noise SD is held at {prior.noise_sd:.3g}, but the residual SD is {span}"
+    if too_low and sd.max() > thresholds.NOISE_MISMATCH * prior.noise_sd:
         detail += ", which includes whatever the features miss of the context"
-        return Finding("omitted_context_noise", detail, {})
-    if held > thresholds.NOISE_MISMATCH * sd.min():
-        return Finding("overstated_noise", detail, {})
+        return Finding("omitted_context_noise", detail)
+    if not too_low and prior.noise_sd > thresholds.NOISE_MISMATCH * sd.min():
+        return Finding("overstated_noise", detail)
     return None
 
 
-def few_events(rows: Rows, blocks: int) -> Finding | None:
-    """Arms in which hardly any reward differs from the commonest value."""
-    if (rare := rare_events(rows.reward)) is None:
+def _dropped_correlations(answers: Answers) -> Finding | None:
+    """A diagonal covariance, where the true correlations would change the expected rewards' SDs."""
+    quantities = answers.quantities
+    if answers.subject.belief is not None or np.triu(quantities.closed.cov, 1).any():
         return None
-    events = np.bincount(entry(rows.action, blocks), rare * rows.weights, blocks)
-    scarce = events < thresholds.EVENTS_PER_COEFFICIENT * (len(rows.features) + 1)
-    if not scarce.any():
-        return None
-    most = int(events[scarce].max())
-    detail = (
-        f"{scarce.sum()} of {blocks} arms have an event count of {'at most ' * (most > 0)}{most}, "
-        f"for {len(rows.features)} coefficients"
-    )
-    return Finding("too_few_events", detail, {})
+    factor = answers.survey.estimate.straight.factor
+    diagonal = np.linalg.norm(factor, axis=1)[..., None] * np.eye(quantities.size)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = quantities.variances(diagonal) / quantities.variances(factor)
+        change = np.sqrt(np.nanmean(np.log(ratio[:, quantities.size + 1 :]) ** 2)) / 2
+    detail = "its covariance is diagonal, but the coefficients are correlated"
+    correlated = change > np.log(thresholds.NOISE_MISMATCH)
+    return Finding("dropped_correlations", detail) if correlated else None
 
 
-def rare_feature(rows: Rows, blocks: int, coefficients: xr.Dataset) -> Finding | None:
-    """The worst coefficient is of an indicator that few of its arm's rounds have."""
-    gap = severity(coefficients).fillna(0).values
-    arm, feature = np.unravel_index(gap.argmax(), gap.shape)
-    if gap.max() < 1 or (rare := rare_events(rows.chosen[:, feature])) is None or not rare.any():
-        return None
-    if (count := (rare & ((rows.action == arm) | (blocks == 1))).sum()) >= thresholds.SPARE_ROWS:
-        return None
-    detail = (
-        f"the coefficient of {rows.features[feature].item()!r} rests on {count} of the rounds of "
-        f"arm {rows.arms[arm].item()!r}"
-    )
-    return Finding("rare_feature", detail, {})
-
-
-def from_reference(evidence: Evidence) -> list[Finding]:
-    """What the reference has and the closed form lacks."""
-    if (reference := evidence.fitted.reference) is None:
-        return []
-    family = FAMILIES[reference.family]
-    bent = evidence.bend > thresholds.TYPICAL_SHIFT and not reference.baseline
-    details = {
-        "outlying_features": reference.trim and "some rows have outlying features",
-        "drift": reference.change_at and "the coefficients change over time",
-        "no_intercept": reference.baseline and "the rewards have a baseline",
-        "nonlinear_mean": bent and "the mean reward is not linear in y",
-    }
-    if family.additive or family.link != evidence.closed.link:
-        details |= filter(None, [family.departure(evidence.rows.reward)])
-    if reference.noise_by:
-        varying = validate.listing(reference.noise_by, 3)
-        details["uneven_noise"] = f"the noise SD varies with {varying}"
-    return [Finding(cause, str(detail), {}) for cause, detail in details.items() if detail]
-
-
-def last_resort(evidence: Evidence) -> Finding:
-    """The cause, when the likelihoods agree."""
-    rows, prior, reference = evidence.rows, evidence.subject.prior, evidence.fitted.reference
-    if (
-        evidence.subject.belief is None
-        and (abs(evidence.coefficients["shift"]) > thresholds.WORST_SHIFT).any()
-    ):
-        return Finding("shifted_mean", "its means are not those that these rounds give", {})
-    informed = isinstance(prior, FixedPrior) or prior.sensor or prior.learn
-    if reference and isinstance(reference.sensor, Sensor) and not informed:
-        detail = "the reference uses what the sensor says about η, and the closed form does not"
-        return Finding("unused_sensor", detail, {})
-    if informed:
-        return Finding("prior", "the prior still outweighs the data", {})
-    pulls = np.bincount(rows.action, rows.weights, len(rows.arms))
-    if (short := pulls < len(rows.features) + thresholds.SPARE_ROWS).any():
-        arms = validate.listing(rows.arms[short], 3)
-        detail = f"the rounds of arm {arms} cannot yet pin down the noise"
-        return Finding("too_few_rounds", detail, {})
-    return Finding("other", "the residuals show no single reason", {})
+def _of_waste(answers: Answers) -> list[Finding | None]:
+    """What makes the judge so much more precise."""
+    subject, fitted, survey = answers.subject, answers.fitted, answers.survey
+    found = [_fixed_noise(answers, too_low=False), *survey.refits]
+    ratio = 1 + answers.forecast.own_width
+    if subject.belief is None and np.quantile(ratio, 0.75) < thresholds.NOISE_MISMATCH**-2:
+        found.append(Finding("overstated_variance", "it claims less than these rounds show"))
+    if fitted.confirmed and (reference := fitted.reference):
+        family = FAMILIES[reference.family]
+        if isinstance(reference.sensor, Sensor) and not subject.prior.sensor:
+            detail = "the reference uses what the sensor says about η, and the closed form does not"
+            found.append(Finding("unused_sensor", detail))
+        found += [each for each in fitted.findings if family.additive]
+        if family.link != survey.link and (
+            departure := family.departure(survey.estimate.problem.r)
+        ):
+            found.append(Finding(*departure))
+    return [*found, *survey.estimate.terms, few_events(survey)]

@@ -1,4 +1,4 @@
-"""Set the closed-form posterior against MCMC, and give a verdict."""
+"""Test a log, set the closed-form posterior against MCMC, and give a verdict."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,19 +8,18 @@ import numpy as np
 import xarray as xr
 
 from bayesbandit import runtime, validate
-from bayesbandit.checks.causes import Evidence
+from bayesbandit.checks.answers import Answers
 from bayesbandit.checks.comparison import Comparison
-from bayesbandit.checks.criteria import criteria
-from bayesbandit.checks.dependence import clustering
-from bayesbandit.checks.discrepancy import coefficient_table, reward_table
-from bayesbandit.checks.linear_part import LinearPart
-from bayesbandit.checks.references.fitted import Request, fit_reference
+from bayesbandit.checks.pending import Pending
+from bayesbandit.checks.quantities import Quantities
+from bayesbandit.checks.references.choice import Request, check_request, fit_reference
+from bayesbandit.checks.scope import scope
+from bayesbandit.checks.shape_free.search import survey
 from bayesbandit.checks.subject import Subject
-from bayesbandit.checks.verdict import judge
+from bayesbandit.checks.tables import tabulate
+from bayesbandit.checks.verdict import in_words, judge_in_words
 from bayesbandit.errors import InputError
-from bayesbandit.grouping import chunks
-from bayesbandit.logs.design import Design
-from bayesbandit.logs.schema import Rows, design_of, unpack
+from bayesbandit.logs.schema import FOUND_UNIT, Rows, design_of, logged_propensity, unpack
 from bayesbandit.offline.reference import AnySensor
 from bayesbandit.offline.sampling.draws import Sampling
 from bayesbandit.offline.terms import Terms
@@ -35,9 +34,8 @@ from bayesbandit.validate import Array
 # Expected rewards and choices are compared at this many logged observations, or at three for each
 # feature; but with many arms at fewer, as each pair of the two costs a pass over the draws.
 POINTS, POINTS_PER_FEATURE, MOST_PAIRS, FEWEST_POINTS = 200, 3, 12_000, 8
-WORKSPACE = 2**20  # draws × observations × arms that are held at a time
-KEPT_DRAWS = 1000  # of a curved mean's linear part, for the plots
 FIRST_CHECKPOINT = 100
+_ANSWERS = "verdict", "intervals", "decisions", "cause"
 
 
 def compare(
@@ -68,7 +66,8 @@ def compare(
         By default, the simplest model that the log's residuals do not contradict. Or a `Reference`;
         the name of a family; or your own `pm.Model`, with a variable `eta` (arm, feature) and, if
         the expected reward is not yᵀη, `expected_reward` (time, arm). "conjugate" fits the closed
-        form's own model, which checks only the computation.
+        form's own model, which checks only the computation. Any other is used only if an estimate
+        that assumes no shape of noise confirms it.
     half_life
         Judge it as forgetting old rounds. The reference then weights the rounds alike.
     checkpoints
@@ -84,7 +83,8 @@ def compare(
     Comparison
     """
     rows, prob = unpack(log), validate.number("prob", prob, high=1)
-    subject, design = Subject.of(log, rows, prior, half_life), design_of(log, rows)
+    rows = replace(rows, propensity=logged_propensity(log))
+    subject = Subject.of(log, rows, prior, half_life)
     sampling = Sampling(seed, draws, chains, progress and checkpoints is False)
     request = Request(reference, sensor, sampling)
 
@@ -93,7 +93,7 @@ def compare(
         if subject.half_life:
             part = replace(part, weight=log_weights(log, subject.half_life, rounds))
         with runtime.serial_blas():
-            return _compare(part, design, subject, request, prob)
+            return _compare(log, part, subject, request, prob)
 
     if checkpoints is False:
         return at(len(rows))
@@ -106,7 +106,7 @@ def compare(
     with runtime.progress_bar(len(counts), "checkpoints", " fits", progress) as bar:
         for count in counts:
             result = at(count)
-            words = {"verdict": result.verdict, "cause": result.cause or ""}
+            words = {name: getattr(result, name) or "" for name in _ANSWERS}
             figures = {name: result.to_dict()[name] for name in ("sd_ratio", "mass", "reward_lost")}
             summary = xr.Dataset({k: np.float64(v) for k, v in figures.items()} | words)
             summaries.append(summary.merge(result.criteria[["value", "limit"]]))
@@ -116,50 +116,40 @@ def compare(
 
 
 def _compare(
-    rows: Rows, design: Design, subject: Subject, request: Request, prob: float
+    log: xr.Dataset, rows: Rows, subject: Subject, request: Request, prob: float
 ) -> Comparison:
+    check_request(rows, subject.prior, request)
     closed, usual, rare = subject.posterior(rows), *_compared_rounds(rows)
-    fitted = fit_reference(rows, subject.prior, closed.link, request, np.union1d(usual, rare))
-    # Without coefficients to compare, only a row of its own checks a rare category.
-    rounds = usual if fitted.eta is not None else np.union1d(usual, rare)
-    points = rows.take(rounds)
-    linear = None if fitted.eta is not None else LinearPart(points, closed.link, fitted.draws)
-    tables = []
-    for part in chunks(len(rounds), max(WORKSPACE // (fitted.draws * len(rows.arms)), 1)):
-        means = fitted.means(rounds[part])
-        tables.append(reward_table(closed, means, points.take(part), prob))
-        if linear:
-            linear.add(part, means)
-    rewards = xr.concat(tables, "time")
-
-    eta, known, bend = fitted.eta, np.ones((len(rows.arms), len(rows.features)), bool), 0.0
-    if linear:
-        eta, known, bend = linear.eta, linear.known, linear.bend
-        kept = ("sample", "arm", "feature"), eta[:: -(-len(eta) // KEPT_DRAWS)].copy()
-        fitted.tree["linear_part"] = xr.Dataset({"eta": kept}, rows.coords)
-    assert eta is not None
-    coefficients = coefficient_table(closed, eta, rows, prob, known)
-    if clustered := clustering(rows, len(closed.mean)):
-        coefficients["unit_inflation"] = ("arm", "feature"), clustered.inflation[:, :-1]
-    evidence = Evidence(
-        rows,
-        subject,
-        closed,
-        fitted,
-        coefficients,
-        rewards,
-        criteria(coefficients, rewards),
-        bend,
-        clustered,
+    points, pending = rows.take(usual), Pending.of(log, rows)
+    surveyed = survey(rows, subject.prior.shared, closed.link, points)
+    quantities = Quantities(closed, surveyed, points, from_log=subject.belief is not None)
+    fitted = fit_reference(surveyed, subject.prior, request, np.union1d(usual, rare))
+    tables = tabulate(quantities, fitted, usual, rare, prob)
+    answers = Answers(subject, quantities, pending, fitted, tables)
+    coverage = xr.Dataset(
+        {"coverage": (("arm", "quantity"), answers.coverage)},
+        {"arm": rows.arms, "quantity": quantities.kinds},
     )
+    found_unit = log.attrs.get(FOUND_UNIT) if "unit" in log else None
     return Comparison(
-        **judge(evidence)._asdict(),
-        judged=str(subject),
-        reference=fitted.description,
-        criteria=evidence.criteria,
-        coefficients=coefficients,
-        rewards=rewards,
-        closed=describe(closed, rows, design, prob, subject.belief, subject.half_life),
+        **in_words(answers)._asdict(),
+        **scope(answers)._asdict(),
+        coefficients=tables.coefficients,
+        rewards=tables.rewards,
+        intervals=answers.intervals,
+        decisions=answers.decisions,
+        wasted=answers.wasted,
+        reward_lost=answers.loss.lost,
+        share_lost=answers.loss.share,
+        judged=str(subject)
+        + (f"; with the column {found_unit!r} as the unit" if found_unit else ""),
+        reference=judge_in_words(answers),
+        criteria=answers.criteria,
+        coverage=coverage,
+        pending=pending and pending.to_dataset(rows),
+        closed=describe(
+            closed, rows, design_of(log, rows), prob, subject.belief, subject.half_life
+        ),
         fit=fitted.tree,
     )
 

@@ -1,5 +1,6 @@
 """The result of `compare`."""
 
+import json
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -11,7 +12,9 @@ from bayesbandit.display import Shown
 from bayesbandit.errors import InputError
 from bayesbandit.version import __version__
 
-_TABLES = ("criteria", "coefficients", "rewards", "closed", "history")
+_TABLES = "criteria", "coefficients", "rewards", "closed", "coverage", "pending", "history"
+_FIGURES = "wasted", "reward_lost", "share_lost"
+_SCOPE = {"tested": "Tested", "untested": "Not tested", "assumed": "Assumed"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,18 +25,34 @@ class Comparison(Shown):
     ----------
     verdict
         "adequate", "inadequate" or "inconclusive".
+    intervals
+        Whether 90% intervals would cover about as often: "hold", "fail" or "unknown".
+    decisions
+        "safe", "costly" or "unknown".
+    reward_lost, share_lost
+        What playing the closed form's best arm loses each round, beyond what noise alone would
+        show: in the reward's units, and as a share of what there is to gain over uniform play.
+    wasted
+        The share of the data without which the reference would be as precise.
     reason, advice
         Why, and what to change. `summary` joins them to the verdict.
     causes
-        For "inadequate": the causes' names, the likeliest first. `cause` is that one.
+        Unless "adequate": the causes' names, the likeliest first. `cause` is that one.
     direction
         For "inadequate": "too narrow", "too wide", "too narrow and too wide" or "off-centre".
+    tested, untested, assumed
+        What was looked for, what was not and why, and what no log can show.
     judged
         The belief or the posterior that the verdict is about, in words.
     reference
-        What the closed form was compared with, in words.
+        What the tables compare it with, in words: a confirmed MCMC fit, or else the estimate that
+        assumes no shape of noise.
     criteria
-        Each criterion's `value`, Monte Carlo `margin`, `limit` and `status`.
+        The three answers as figures: each one's `value`, `limit` and `status`.
+    coverage
+        By (arm, quantity): how often a 90% interval would cover, given what the tests show.
+    pending
+        Where rewards are pending: each arm's `count` and `share` of them.
     coefficients, rewards
         By (arm, feature) and by (time, arm): both posteriors' means and SDs; `shift`, the closed
         form's mean less the reference's, in reference SDs; `sd_ratio`, closed form over reference;
@@ -41,7 +60,7 @@ class Comparison(Shown):
         `coefficients` adds `kl`, `pareto_k` and, where units come back, `unit_inflation`; `rewards`
         adds choice probabilities and `reward_lost`.
     closed, fit
-        The two posteriors, as `posterior` and `fit` return them.
+        The closed form and the MCMC fit, as `posterior` and `fit` return them.
     history
         With checkpoints: the verdict and its main figures at each.
     """
@@ -49,10 +68,18 @@ class Comparison(Shown):
     stored_as = "comparison"
 
     verdict: str
+    intervals: str
+    decisions: str
+    reward_lost: float
+    share_lost: float
+    wasted: float
     reason: str
     advice: str
     causes: tuple[str, ...]
     direction: str
+    tested: tuple[str, ...]
+    untested: tuple[str, ...]
+    assumed: tuple[str, ...]
     judged: str
     reference: str
     criteria: xr.Dataset
@@ -60,6 +87,8 @@ class Comparison(Shown):
     rewards: xr.Dataset
     closed: xr.Dataset
     fit: xr.DataTree
+    coverage: xr.Dataset | None = None
+    pending: xr.Dataset | None = None
     history: xr.Dataset | None = None
 
     @property
@@ -69,14 +98,13 @@ class Comparison(Shown):
 
     @property
     def cause(self) -> str | None:
-        """The likeliest cause of an "inadequate" verdict."""
+        """The likeliest cause of a verdict other than "adequate"."""
         return self.causes[0] if self.causes else None
 
     @property
-    def reward_lost(self) -> float:
-        """The reward lost each round, by the reference's account, from playing the arm that the
-        closed form thinks best."""
-        return float(self.rewards.reward_lost.mean())
+    def scope(self) -> dict[str, tuple[str, ...]]:
+        """`tested`, `untested` and `assumed` under their headings, but for any that is empty."""
+        return {title: getattr(self, name) for name, title in _SCOPE.items() if getattr(self, name)}
 
     @property
     def trusted_from(self) -> int | None:
@@ -89,13 +117,17 @@ class Comparison(Shown):
     def to_dict(self) -> dict[str, Any]:
         """The conclusions and headline figures, as plain values that JSON can hold."""
         figures = {
-            "reward_lost": self.reward_lost,
+            **{name: getattr(self, name) for name in _FIGURES},
             "sd_ratio": self.rewards.sd_ratio.median(),
             "mass": self.rewards.mass.mean(),
             "kl": self.coefficients.kl.mean(),
             "pareto_k": self.coefficients.pareto_k.max(),
         } | {name: self.fit.attrs[name] for name in ("rhat", "ess", "divergences")}
-        record = self._words() | {"summary": self.summary, "causes": list(self.causes)}
+        record = self._words() | {"summary": self.summary}
+        record |= {name: list(getattr(self, name)) for name in ("causes", *_SCOPE)}
+        if self.pending is not None:
+            shares = self.pending.share.to_series()
+            record["pending_share"] = {str(arm): share for arm, share in shares.items()}
         record |= {"rounds": int(self.closed.pulls.sum()), "sampler": self.fit.attrs["sampler"]}
         record |= {k: float(v) if np.isfinite(v) else None for k, v in figures.items()}
         return record if self.history is None else record | {"trusted_from": self.trusted_from}
@@ -105,12 +137,16 @@ class Comparison(Shown):
         tables = {name: getattr(self, name) for name in _TABLES if getattr(self, name) is not None}
         tree = xr.DataTree.from_dict(tables | {"fit": self.fit})
         tree.attrs = self._words() | {"causes": " ".join(self.causes), "version": __version__}
+        tree.attrs |= {name: getattr(self, name) for name in _FIGURES}
+        tree.attrs |= {name: json.dumps(getattr(self, name)) for name in _SCOPE}
         return tree
 
     @classmethod
     def from_tree(cls, tree: xr.DataTree, fit: xr.DataTree) -> Self:
         """The inverse of `to_tree`."""
         record = {f.name: tree.attrs[f.name] for f in fields(cls) if f.type is str}
+        record |= {name: float(tree.attrs[name]) for name in _FIGURES}
+        record |= {name: tuple(json.loads(tree.attrs[name])) for name in _SCOPE}
         record |= {name: tree[name].to_dataset() for name in _TABLES if name in tree}
         return cls(**record, causes=tuple(tree.attrs["causes"].split()), fit=fit)
 
@@ -120,4 +156,5 @@ class Comparison(Shown):
     def _overview(self) -> tuple[list[str], pd.DataFrame]:
         table = self.criteria.to_dataframe()
         figures = table.select_dtypes(float).map("{:.2f}".format)
-        return [self.summary, f"Reference: {self.reference}."], table.assign(**figures)
+        scope = [f"{title}: {'; '.join(items)}." for title, items in self.scope.items()]
+        return [self.summary, f"Reference: {self.reference}.", *scope], table.assign(**figures)

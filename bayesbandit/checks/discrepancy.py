@@ -7,7 +7,6 @@ import xarray as xr
 from arviz_stats.base import array_stats
 from scipy import stats
 
-from bayesbandit.checks import thresholds
 from bayesbandit.logs.schema import Rows
 from bayesbandit.online.beliefs.approximation import Approximation, Marginals
 from bayesbandit.online.beliefs.gaussian import t_variance
@@ -19,6 +18,7 @@ from bayesbandit.validate import Array
 BATCHES = 40
 PROPOSALS = 4000  # for Pareto k
 LEAST_DRAWS = 4  # for each dimension, to estimate a covariance from half of them
+LIKE_ONE_SD = 1.5  # An SD too small by this factor costs as much coverage as a shift of one.
 SINGULAR = 1e-10  # A direction narrower than this, on the correlation scale, has no width.
 
 
@@ -46,15 +46,13 @@ def coefficient_table(
 
 
 def severity(table: xr.Dataset) -> xr.DataArray:
-    """How far each entry is from agreement, where 1 is a worst-case limit."""
-    ratio = np.log(table.sd_ratio) / np.log(thresholds.WORST_RATIO)
-    return ((table["shift"] / thresholds.WORST_SHIFT) ** 2 + ratio**2) ** 0.5
+    """How far each entry is from agreement, where a shift of one SD counts 1."""
+    return (table["shift"] ** 2 + (np.log(table.sd_ratio) / np.log(LIKE_ONE_SD)) ** 2) ** 0.5
 
 
 def reward_table(closed: Approximation, means: Array, rows: Rows, prob: float) -> xr.Dataset:
     """Each arm's expected reward and choice probability. `means` is (draw, round, arm)."""
-    y = rows.by_arm
-    available = np.ones(y.shape[:2], bool) if rows.available is None else rows.available
+    y, available = rows.by_arm, rows.offered
     marginals = closed.expected_reward(y, prob)
     columns = _marginal(marginals, means, available)
 

@@ -11,7 +11,7 @@ from bayesbandit.logs.schema import Rows
 from bayesbandit.online.beliefs.approximation import Approximation
 from bayesbandit.online.beliefs.belief import Belief, as_belief, shortest
 from bayesbandit.online.beliefs.forgetting import check_half_life
-from bayesbandit.online.beliefs.prior import Prior
+from bayesbandit.online.beliefs.prior import FixedPrior, Prior
 from bayesbandit.online.policies.policies import logged_policy
 
 
@@ -68,6 +68,11 @@ class Subject:
         if isinstance(self.source, Belief):
             return self.source.prior
         return Prior(shared=self.source.shared)
+
+    @property
+    def learns_noise(self) -> bool:
+        """Whether its noise SD is that of the log's own residuals."""
+        return self.belief is not None and not isinstance(self.prior, FixedPrior)
 
     def posterior(self, rows: Rows) -> Approximation:
         """Given `rows`."""

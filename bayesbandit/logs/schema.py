@@ -16,7 +16,7 @@ from bayesbandit.logs.design import Design
 from bayesbandit.validate import Array
 
 FOUND_UNIT = "found_unit"  # the attribute that names the column, where `unit` has only its codes
-_BY_ROUND = "y", "action", "reward", "available", "time", "unit", "weight"
+_BY_ROUND = "y", "action", "reward", "available", "time", "unit", "propensity", "weight"
 _OPTIONAL = {"unit": "unit", "weight": "forgetting_weight"}  # fields, and their variables
 
 
@@ -33,6 +33,7 @@ class Rows:
     time: Array
     shared: bool  # whether the log says that all arms have one parameter
     unit: Array | None = None  # (round,): whose round it was
+    propensity: Array | None = None  # (round,): the played arm's, for those that ask for it
     weight: Array | None = None  # (round,): what a round counts for, once some is forgotten
     stated_intercept: int | None = None  # an agent's own, which its first rounds could not show
 
@@ -49,6 +50,12 @@ class Rows:
     def by_arm(self) -> Array:
         """(round, arm, feature): every arm's observation, also where all have the same."""
         return np.broadcast_to(self.y, (len(self), len(self.arms), len(self.features)))
+
+    @property
+    def offered(self) -> Array:
+        """(round, arm): `available`, or True throughout."""
+        everywhere = np.broadcast_to(True, (len(self), len(self.arms)))
+        return everywhere if self.available is None else self.available
 
     @property
     def weights(self) -> Array:
@@ -150,6 +157,14 @@ def _check_sizes(name: str, values: Array, time: Array) -> None:
             f"{name} has a column whose values are all below the limit of "
             f"{validate.MIN_MAGNITUDE:g} in size; rescale it"
         )
+
+
+def logged_propensity(log: xr.Dataset) -> Array | None:
+    """The log's `propensity`, unless it has none, or any is missing or impossible."""
+    if "propensity" not in log or log["propensity"].dims != ("time",):
+        return None
+    played = _numbers(log["propensity"])
+    return played if (played > 0).all() else None
 
 
 def design_of(log: xr.Dataset, rows: Rows) -> Design:

@@ -39,6 +39,8 @@ def render(result: Comparison, title: str, notes: tuple[str, ...] = ()) -> bytes
     closed = result.closed
     arms = result.rewards.where(result.rewards.closed_sd.notnull()).mean("time")
     arms = arms[["closed_mean", "reference_mean", "sd_ratio", "mass"]].assign(pulls=closed.pulls)
+    if result.pending is not None:
+        arms["pending"] = result.pending.share
     sizes = f"{closed.sizes['arm']:,} arms", f"{closed.sizes['feature']:,} features"
     source = resources.files(__package__).joinpath("report.html").read_text("utf-8")
     page = jinja2.Template(source, autoescape=True, trim_blocks=True).render(
@@ -72,11 +74,9 @@ def _overview(result: Comparison) -> dict[str, str]:
         return "not finite" if figures[name] is None else format(figures[name], form)
 
     health = number("rhat", ".3f"), number("ess", ",.0f"), number("divergences", ".0f")
-    lost = number("reward_lost", ".2g")
     return {
         "Reference": result.reference,
         "Sampled by": figures["sampler"],
-        "Reward lost each round by trusting the closed form's best arm": lost,
         "KL divergence, mean over arms": number("kl", ".3g"),
         "Pareto k̂, worst arm (reweighting fails above 0.7)": number("pareto_k", ".2f"),
         "MCMC: largest R-hat, least ESS, divergences": ", ".join(health),

@@ -1,4 +1,4 @@
-"""The format's version, and the step that brings a file of format 1 up to date."""
+"""The format's version, and the steps that bring an older file up to date."""
 
 import json
 from typing import Any
@@ -9,7 +9,7 @@ from bayesbandit.errors import InputError
 from bayesbandit.records import from_record
 from bayesbandit.storage.files import PathLike
 
-FORMAT = 2
+FORMAT = 3
 _SETTINGS = "world", "policy", "policies", "prior", "reference"  # the attributes that hold JSON
 _FLAGS = {
     "Prior": ("shared", "learn"),
@@ -36,8 +36,28 @@ def take_stamp(path: PathLike, attrs: dict[Any, Any]) -> tuple[int, str]:
 
 
 def upgrade(tree: xr.DataTree, version: int) -> xr.DataTree:
+    """From `version` to the current format."""
+    for step in (_from_1, _from_2)[version - 1 :]:
+        step(tree)
+    return tree
+
+
+def _from_2(tree: xr.DataTree) -> None:
+    """A fit had no effects for units, and a comparison gave only its verdict."""
+    for node in tree.subtree:
+        if "rhat" in node.attrs and "reference" in node.attrs:  # a fit
+            record = json.loads(node.attrs["reference"])
+            node.attrs["reference"] = json.dumps(record | {"units": False})
+        if "verdict" in node.attrs and "closed" in node.children:  # a comparison
+            node.attrs |= dict.fromkeys(("intervals", "decisions"), "unknown")
+            node.attrs |= dict.fromkeys(("tested", "untested", "assumed"), "[]")
+            node.attrs |= dict.fromkeys(("wasted", "share_lost"), float("nan"))
+            node.attrs["reward_lost"] = float(node["rewards"]["reward_lost"].mean())
+
+
+def _from_1(tree: xr.DataTree) -> None:
     """Add what format 1 left unsaid. A setting that is now refused becomes what it then meant."""
-    for node in reversed(list(tree.subtree)) if version == 1 else ():
+    for node in reversed(list(tree.subtree)):
         for name in _SETTINGS:
             if isinstance(text := node.attrs.get(name), str) and '{"type": "' in text:
                 node.attrs[name] = json.dumps(json.loads(text, object_hook=_as_meant))
@@ -56,7 +76,6 @@ def upgrade(tree: xr.DataTree, version: int) -> xr.DataTree:
                     statistics[name] = statistics[old]
         if "verdict" in node.attrs and "closed" in node.children:  # a comparison
             node.attrs["judged"] = repr(from_record(json.loads(node["closed"].attrs["prior"])))
-    return tree
 
 
 def _as_meant(record: dict[str, Any]) -> dict[str, Any]:

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesbandit.checks.references.diagnosis import Diagnosis, Finding
-from bayesbandit.logs.schema import Rows
+from bayesbandit.checks.findings import Finding
+from bayesbandit.checks.references.diagnosis import Diagnosis
+from bayesbandit.checks.shape_free.search import MOST_STEPS, Survey
 from bayesbandit.offline.families.normal import Normal
 from bayesbandit.offline.families.registry import FAMILIES
 from bayesbandit.offline.fast.pilot import Pilot
 from bayesbandit.offline.problem import Problem
 from bayesbandit.offline.reference import Reference
 
-MOST_STEPS = 6  # extensions. A log that needs more is left to the verdict as a misfit.
 ZERO_SHARE = 0.1  # of non-negative rewards that are zero, at which zero is a case of its own
 
 
@@ -25,64 +25,75 @@ class Selection(NamedTuple):
     misfit: Finding | None
 
 
-def select(rows: Rows, base: Reference, link: str = "identity") -> Selection:
-    """Extend the normal model `base` one finding at a time, for a closed form with `link`."""
-    current, findings = _diagnose(rows, base), {}
-    if wild := current.outliers():
-        findings[wild.cause] = wild
-        current = _diagnose(rows, replace(base, **wild.extension))
-    current = _pick_family(rows, current, link)
-    misfit = None
+def plain_model(survey: Survey, learn: bool | None) -> Reference:
+    """The model that assumes no shape beyond what the rewards' values demand. Normal noise gets the
+    terms that the survey has found; another family's are for its own tests to find."""
+    problem = survey.estimate.problem
+    found = replace(problem.reference, prior=replace(problem.reference.prior, learn=learn))
+    for family in FAMILIES.values():
+        if family.demanded_by(problem.r):
+            return _with_family(found, family.name)
+    return found
+
+
+def select(survey: Survey, plain: Reference) -> Selection:
+    """Extend the `plain` model one finding at a time."""
+
+    def diagnose(reference: Reference) -> Diagnosis:
+        return Diagnosis(Pilot(Problem(survey.estimate.problem.log, reference)), survey.groups)
+
+    current, misfit = diagnose(plain), None
+    findings: dict[str, Finding] = {}
+    link = next((t for t in survey.estimate.terms if t.cause == "wrong_link"), None)
+    if current.problem.family.additive:
+        curved = "log" in (survey.link, link and link.about)
+        options = [diagnose(_with_family(plain, name)) for name in _families(current, curved)]
+        best = max(options, key=lambda option: option.pilot.log_likelihood, default=current)
+        # Ratings, say, fit none of these, and have no tail that least squares need fear.
+        current = current if not best.problem.family.additive and best.shape() else best
     for step in range(MOST_STEPS + 1):
-        # Heavy tails go first, as they would blur the other tests. But drift, bends and uneven
-        # noise all mimic them, so the question is asked again after every extension.
-        if current.problem.family.additive:
+        # Heavy tails go first, as they would blur the other tests. But uneven noise mimics them,
+        # so the question is asked again after every extension.
+        if additive := current.problem.family.additive:
             findings.pop("heavy_tails", None)
             if tails := current.tails():
                 findings[tails.cause] = tails
             family = tails.extension.get("family", Normal.name) if tails else Normal.name
             if family != current.problem.reference.family:
-                current = _diagnose(rows, replace(current.problem.reference, family=family))
-        misfit = current.mean() or current.noise()
-        if misfit is None:
+                current = diagnose(replace(current.problem.reference, family=family))
+        if (misfit := current.noise() if additive else current.mean()) is None:
             break
         findings.setdefault(misfit.cause, misfit)
         extended = replace(current.problem.reference, **misfit.extension)
         if step == MOST_STEPS or extended == current.problem.reference:
             break
-        current = _diagnose(rows, extended)
+        current = diagnose(extended)
     ordered = sorted(findings.values(), key=lambda finding: finding.cause == "heavy_tails")
-    unmet = next((finding for finding in ordered if not finding.extension), None)
-    return Selection(current.pilot, ordered, misfit or unmet or current.shape())
+    if current.problem.family.additive:  # It has the survey's terms, but for those it cannot take.
+        misfit = misfit or next((t for t in survey.estimate.terms if not t.extension), None)
+    return Selection(current.pilot, ordered, misfit or current.shape())
 
 
-def examine(rows: Rows, reference: Reference) -> Finding | None:
-    """What a reference that the user chose fails to explain."""
-    current = _diagnose(rows, reference)
-    normal = current.problem.family.gaussian
-    finding = (normal and current.outliers()) or current.mean() or current.noise()
-    return finding or (current.tails() if normal else current.shape())
+def examine(problem: Problem) -> Finding | None:
+    """What the noise of a reference that the user chose fails to explain."""
+    current = Diagnosis(Pilot(problem))
+    return current.noise() or current.shape()
 
 
-def _diagnose(rows: Rows, reference: Reference) -> Diagnosis:
-    return Diagnosis(Pilot(Problem(rows, reference)))
+def _with_family(reference: Reference, name: str) -> Reference:
+    """A bend on the reward's scale is not one on a link's."""
+    reference = replace(reference, family=name)
+    return reference if FAMILIES[name].additive else replace(reference, curved=(), bumps=0)
 
 
-def _pick_family(rows: Rows, normal: Diagnosis, link: str) -> Diagnosis:
-    """By the values that the rewards take, and where that leaves a choice, by likelihood."""
-    r, reference = normal.problem.r, normal.problem.reference
-    for family in FAMILIES.values():
-        if family.demanded_by(r):
-            return _diagnose(rows, replace(reference, family=family.name))
-    # Under a log link the closed form's mean is curved, so a straight one is no fair start.
-    curved, zeros = link == "log", np.mean(r == 0) >= ZERO_SHARE
-    tails = normal.tails() if r.min() >= 0 else None
-    if r.min() < 0 or not (zeros or tails or curved):
-        return normal
-    names = [family.name for family in FAMILIES.values() if family.suits(r)]
+def _families(normal: Diagnosis, curved: bool) -> list[str]:
+    """Those worth trying for rewards from 0 up: if they are often 0, have a long tail, or have a
+    mean that is `curved` as under a log link."""
+    r = normal.problem.r
+    if r.min() < 0:
+        return []
+    zeros, tails = np.mean(r == 0) >= ZERO_SHARE, normal.tails()
+    names = [f.name for f in FAMILIES.values() if (zeros or tails or curved) and f.suits(r)]
     if tails and tails.extension and not (zeros or curved):
         names.append(tails.extension["family"])
-    options = [_diagnose(rows, replace(reference, family=name)) for name in names]
-    best = max(options, key=lambda option: option.pilot.log_likelihood)
-    # Ratings, say, fit none of these, and have no tail that least squares need fear.
-    return normal if not (tails or curved) and best.shape() else best
+    return names

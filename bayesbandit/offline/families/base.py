@@ -55,6 +55,7 @@ class Family(ABC):
     shapes: ClassVar[tuple[Parameter, ...]] = ()  # which all arms have in common
     discrete: ClassVar[bool] = False
     gaussian: ClassVar[bool] = False  # whether least squares is its exact likelihood
+    assumes_shape: ClassVar[bool] = True  # whether its mean or width rests on the noise's shape
     conjugate: ClassVar[bool] = False  # whether its priors are the closed form's own
     takes_sensor: ClassVar[bool] = False  # whether it has `over_contexts`
     symbolic_kernel: ClassVar[bool] = False  # whether `log_kernel` also takes PyTensor variables

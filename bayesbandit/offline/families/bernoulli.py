@@ -21,6 +21,7 @@ class Bernoulli(Family):
 
     name, description, link = "bernoulli", "logistic regression", "logit"
     discrete = takes_sensor = True
+    assumes_shape = False
 
     def distribution(self, p: Values) -> Distribution:
         return Distribution(pm.Bernoulli, {"logit_p": p.location})

@@ -17,6 +17,7 @@ class Normal(Family):
 
     name, description, scale = "normal", "normal noise", "residual_sd"
     gaussian = takes_sensor = True
+    assumes_shape = False
 
     def distribution(self, p: Values) -> Distribution:
         return Distribution(pm.Normal, {"mu": p.location, "sigma": p.scale * pt.exp(p.second)})

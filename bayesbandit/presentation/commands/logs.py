@@ -22,6 +22,7 @@ _READING = (
     "arm", "reward", "features", "propensity", "unit", "time", "round", "chosen", "categorical",
     "intercept", "missing", "decimal", "dayfirst", "case", "sheet", "encoding",
 )  # fmt: skip
+MOST_LISTED = 10  # arms, of those with the largest pending shares
 
 
 def check(options: Namespace) -> Output:
@@ -50,7 +51,12 @@ def check(options: Namespace) -> Output:
 
     page = render(result, options.log.name, notes)
     output.write(out, {paths["report"]: page, paths["results"]: results.encode(result)})
-    lines = [wrap(result.summary), "", f"Reference: {result.reference}", *notes]
+    lines = [wrap(result.summary), "", wrap(f"Reference: {result.reference}")]
+    lines += [wrap(f"{title}: {'; '.join(items)}") for title, items in result.scope.items()]
+    if result.pending is not None:
+        shares = result.pending.share.to_series().nlargest(MOST_LISTED)
+        lines.append(wrap("Pending: " + ", ".join(f"{s:.1%} of {a!r}" for a, s in shares.items())))
+    lines += notes
     if options.checkpoints and result.trusted_from:
         lines.append(f"Adequate from round {result.trusted_from:,} on")
     lines += [f"{name.capitalize()}: {path}" for name, path in paths.items()]

@@ -10,6 +10,7 @@ from bayesbandit import validate
 from bayesbandit.checks import thresholds
 from bayesbandit.checks.comparison import Comparison
 from bayesbandit.checks.discrepancy import severity
+from bayesbandit.checks.intervals import coverage
 from bayesbandit.errors import InputError
 from bayesbandit.presentation.plots.style import (
     BAND,
@@ -26,19 +27,23 @@ from bayesbandit.presentation.plots.style import (
 
 
 def plot_discrepancy(result: Comparison) -> Figure:
-    """Each quantity's shift and SD ratio, over the limits for typical and for worst cases."""
+    """Each quantity's shift and SD ratio, over where its interval would hold the reference."""
     figure, axes = panels(2)
     tables = {"Coefficients": result.coefficients, "Expected rewards": result.rewards}
     for ax, (title, table) in zip(axes, tables.items(), strict=True):
         shift, ratio = table["shift"].values.ravel(), table.sd_ratio.values.ravel().clip(1 / 32, 32)
-        for half, factor, colour, kind in (
-            (thresholds.WORST_SHIFT, thresholds.WORST_RATIO, BAND, "worst-case"),
-            (thresholds.TYPICAL_SHIFT, thresholds.TYPICAL_RATIO, "#C8C8C8", "typical"),
-        ):
-            ax.fill_between([-half, half], 1 / factor, factor, color=colour, label=f"{kind} limit")
         ax.scatter(shift, ratio, s=16 if len(shift) < 300 else 5, color=CLOSED, alpha=0.6, lw=0)
         reach = np.nanmax([*np.abs(shift[np.isfinite(shift)]), 1.5]) * 1.08
         spread = np.nanmax([*ratio, *(1 / ratio), 2]) * 1.1
+        x, y = np.meshgrid(np.linspace(-reach, reach, 200), np.geomspace(1 / spread, spread, 200))
+        levels = thresholds.LEAST_COVERAGE, 1.01
+        ax.contourf(x, y, coverage(x / y, y**-2), levels, colors=[BAND], zorder=0)
+        ax.fill(
+            [],
+            [],
+            color=BAND,
+            label=f"a 90% interval holds {levels[0]:.0%} or more of the reference",
+        )
         ticks = [t for t in (1 / 16, 1 / 4, 1 / 2, 1, 2, 4, 16) if 1 / spread < t < spread]
         ax.set(title=title, yscale="log", xlim=(-reach, reach), ylim=(1 / spread, spread))
         ax.set_yticks(ticks, [f"{tick:.3g}" for tick in ticks])
@@ -95,11 +100,7 @@ def plot_history(result: Comparison) -> Figure:
         raise InputError("plot_history needs compare(..., checkpoints=True)")
     figure, (ax,) = panels()
     history = result.history
-    ratio = history.criterion.str.contains("ratio")
-    used = xr.where(
-        ratio, np.log(history.value.clip(1)) / np.log(history.limit), history.value / history.limit
-    )
-    used = used.max("criterion")
+    used = (history.value / history.limit).max("criterion")
     ax.plot(history.checkpoint, used, color=GUIDE, lw=1)
     styles: dict[str, Any] = {
         "adequate": ("o", REFERENCE),

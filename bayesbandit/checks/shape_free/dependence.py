@@ -1,0 +1,125 @@
+"""Groups of rounds that are alike: a unit's, copies, equal features, or a stretch of time."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesbandit.checks.findings import Finding
+from bayesbandit.checks.shape_free.excess import Excess
+from bayesbandit.checks.shape_free.sandwich import Sandwich
+from bayesbandit.checks.structure import sorted_by_reward
+from bayesbandit.logs.schema import Rows
+from bayesbandit.offline.problem import Problem
+from bayesbandit.validate import Array
+
+UNITS, COPIES, FEATURES, TIME = "units", "copies", "features", "time"
+LEAST_REPEATED = 0.05  # the share of rounds that repeat an earlier one, below which none matters
+# Fewer distinct observations are the cells of a table, and not people. Indicators alone make many.
+FEWEST_VECTORS, FEWEST_CELLS = 8, 50
+FEWEST_DISTINCT = 12  # rows. That each occurs an even number of times has a chance of 2⁻¹².
+MOST_COPIES = 20  # A reward that occurs more often is a price or a level.
+ISOLATED = 20  # times the rewards' resolution: from so far apart, chance makes few ties
+EXACT_COPIES = 0.95  # of the rounds with equal features, for those to be called copies
+FEWEST_STRETCHES, GROWTH, SHORTEST_STRETCH = 10, 3, 6  # 10, 30, 90, ... of at least 6 rounds
+
+
+class Grouping(NamedTuple):
+    """One way in which rounds may belong together."""
+
+    source: str
+    group: Array  # (row,), from 0
+    finding: Finding
+
+
+class Inflation(NamedTuple):
+    """A reason why a fit varies more than it claims."""
+
+    finding: Finding
+    excess: Excess
+    shown: Array  # (block, kind): the share that it adds to the variance, where significant
+    grouping: Grouping | None = None
+
+    @property
+    def source(self) -> str | None:
+        """That of its grouping."""
+        return self.grouping.source if self.grouping else None
+
+
+def groupings(problem: Problem) -> list[list[Grouping]]:
+    """Each kind that the log has, the surest first, with its alternatives."""
+    stretches = [] if sorted_by_reward(problem) else list(_stretches(problem))
+    kinds = [list(_units(problem)), *([each] for each in _repeats(problem.rows)), stretches]
+    return [kind for kind in kinds if kind]
+
+
+def dependence(sandwich: Sandwich, kinds: list[list[Grouping]]) -> list[Inflation]:
+    """The groupings whose rounds are alike, beyond what the first of them accounts for."""
+    found: list[Inflation] = []
+    for alternatives in kinds:
+        within = found[0].grouping.group if found and found[0].grouping else None
+        tested = []
+        for grouping in alternatives:
+            excess = sandwich.clustered(grouping.group, within)
+            shown = sandwich.shown(excess, len(alternatives))
+            tested.append(Inflation(grouping.finding, excess, shown, grouping))
+        largest = max(tested, key=lambda each: (sandwich.weight @ each.shown).sum())
+        found += [largest] if largest.shown.any() else []
+    return found
+
+
+def _units(problem: Problem) -> Iterator[Grouping]:
+    if units := problem.units:
+        detail = f"rounds of the same unit are alike, among {units.count:,} units"
+        yield Grouping(UNITS, units.of_round, Finding("repeated_units", detail, about=UNITS))
+
+
+def _repeats(rows: Rows) -> Iterator[Grouping]:
+    """Copies of a row, and rounds with equal features."""
+    mix = np.random.default_rng(0).random(len(rows.features))  # Equal rows have equal projections.
+    vector = pd.factorize(np.vecdot(rows.chosen, mix / np.abs(rows.chosen).max(0).clip(1e-200)))[0]
+    vectors, enough = vector.max() + 1, (1 - LEAST_REPEATED) * len(rows)
+    if vectors > enough:
+        return
+    cell = pd.factorize(vector * len(rows.arms) + rows.action)[0]
+    values, value = np.unique(rows.reward, return_inverse=True)
+    same = pd.factorize(cell * len(values) + value)[0]
+    # Where features nearly name a row, and such rows agree in all else too, they are copies.
+    exact = len(rows) - same.max() - 1 >= EXACT_COPIES * (len(rows) - vectors)
+    copies = same if exact and vectors * MOST_COPIES > len(rows) else _copies(same, values, value)
+    if (distinct := copies.max() + 1) <= enough:
+        detail = f"{len(rows) - distinct:,} of the {len(rows):,} rows are copies of others"
+        yield Grouping(COPIES, copies, Finding("duplicated_rows", detail))
+    examples = rows.chosen[np.unique(vector, return_index=True)[1][:FEWEST_CELLS]]
+    indicators = all(len(np.unique(column)) <= 2 for column in examples.T)
+    if vectors >= (FEWEST_CELLS if indicators else FEWEST_VECTORS):
+        detail = (
+            f"rounds with the same features have alike residuals, in {vectors:,} groups that no "
+            "smooth bend explains"
+        )
+        yield Grouping(FEATURES, vector, Finding("repeated_units", detail, about=FEATURES))
+
+
+def _copies(same: Array, values: Array, value: Array) -> Array:
+    """Groups of rows that are the `same` by more than chance, where features alone repeat anyway.
+
+    Either every row occurs a multiple of times, or a reward is tied although it is far from all
+    others and occurs in no other kind of row.
+    """
+    count, rows = np.bincount(same), np.arange(len(same))
+    if len(count) >= FEWEST_DISTINCT and (times := np.gcd.reduce(count)) > 1:
+        rows[np.argsort(same, kind="stable")] = rows // times
+        return rows
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    isolated = np.minimum(gaps[1:], gaps[:-1]) > ISOLATED * gaps.min()
+    copied = isolated[value] & (np.bincount(value)[value] == count[same])
+    return pd.factorize(np.where(copied & (count[same] <= MOST_COPIES), -1 - same, rows))[0]
+
+
+def _stretches(problem: Problem) -> Iterator[Grouping]:
+    rounds, count = len(problem.rows), FEWEST_STRETCHES
+    while rounds >= count * SHORTEST_STRETCH:
+        detail = f"rounds within a stretch of about {round(rounds / count):,} share a shock"
+        yield Grouping(TIME, np.arange(rounds) * count // rounds, Finding("time_shocks", detail))
+        count *= GROWTH
