@@ -10,7 +10,7 @@ from bayesbandit import runtime
 from bayesbandit.errors import InputError
 from bayesbandit.logs.schema import repack, unpack
 from bayesbandit.offline import routes
-from bayesbandit.offline.effects.cost import MOST_SECONDS
+from bayesbandit.offline.effects import cost
 from bayesbandit.offline.fast.pilot import Pilot
 from bayesbandit.offline.problem import Problem
 from bayesbandit.offline.reference import AnySensor, Reference
@@ -82,10 +82,9 @@ def run(pilot: Pilot, sampling: Sampling) -> xr.DataTree:
     problem = pilot.problem
     if problem.family.additive and not problem.family.conjugate:
         _refuse_exact_fit(problem)
+        _refuse_repeated_rewards(problem)
     check_memory(problem, sampling)
-    for attempt, effort in enumerate(
-        sampling.efforts(problem.location.mean.size, _nearly_normal(pilot))
-    ):
+    for attempt, effort in enumerate(_efforts(problem, sampling)):
         if attempt and _memory(problem, sampling, effort) > memory.available():
             break
         draws, taken = routes.sample(pilot, sampling, effort)
@@ -104,27 +103,35 @@ def run(pilot: Pilot, sampling: Sampling) -> xr.DataTree:
     return attach_pointwise(tree, problem)
 
 
-def _nearly_normal(pilot: Pilot) -> bool:
-    problem, sensing = pilot.problem, pilot.problem.sensing
+def _efforts(problem: Problem, sampling: Sampling) -> list[Effort]:
+    efforts = sampling.efforts(problem.location.mean.size, _nearly_normal(problem))
+    if problem.reference.units and problem.units:
+        least = cost.thinning(problem.units, problem.family)
+        efforts[0] = efforts[0]._replace(thinning=max(efforts[0].thinning, least))
+    return efforts
+
+
+def _nearly_normal(problem: Problem) -> bool:
+    sensing = problem.sensing
     plain = not sensing or (not sensing.learned and sensing.estimate.gaussian)
     settled = problem.count.min() >= len(problem.rows.features) + SETTLING_ROWS
-    return bool(pilot.exact and plain and settled and not problem.reference.hierarchical)
+    return bool(problem.even_normal and plain and settled and not problem.reference.hierarchical)
 
 
 def check_memory(problem: Problem, sampling: Sampling) -> None:
     """Refuse a fit whose first attempt cannot be held, or whose effects would take too long."""
     size = problem.location.mean.size
-    needed = _memory(problem, sampling, sampling.efforts(size)[0])
+    needed = _memory(problem, sampling, _efforts(problem, sampling)[0])
     if not problem.reference.units:
         memory.check(needed, f"MCMC for {size:,} coefficients")
         return
     assert problem.units
     what = f"MCMC for {size:,} coefficients and the effects of {problem.units.count:,} units"
     advice = "fit a sample of the units, or ignore them with units=False"
-    if problem.effects_seconds > MOST_SECONDS:
+    if problem.effects_seconds > cost.MOST_SECONDS:
         raise InputError(
             f"{what} would take about {problem.effects_seconds / 60:,.0f} minutes, and the limit "
-            f"is {MOST_SECONDS // 60}: {advice}"
+            f"is {cost.MOST_SECONDS // 60}: {advice}"
         )
     memory.check(needed, what, advice)
 
@@ -140,12 +147,33 @@ def _memory(problem: Problem, sampling: Sampling, effort: Effort) -> float:
     return 8 * sampling.chains * numbers + HEADROOM
 
 
+def _noiseless(problem: Problem, residual: Any, spare: int) -> bool:
+    """For residuals of that norm, with `spare` degrees of freedom."""
+    return bool(spare >= LEAST_SPARE_ROWS and residual <= EXACT * problem.r.std() * spare**0.5)
+
+
 def _refuse_exact_fit(problem: Problem) -> None:
     statistics = problem.closed.statistics
     spare = (statistics.pulls - [rank(root) for root in statistics.root]).sum()
     residual = np.linalg.norm(statistics.root[:, -1, -1])
-    if spare >= LEAST_SPARE_ROWS and residual <= EXACT * problem.r.std() * spare**0.5:
+    if _noiseless(problem, residual, spare):
         raise InputError(
             "the features give the rewards exactly, so there is no noise to model; "
             "is one of them an outcome?"
+        )
+
+
+def _refuse_repeated_rewards(problem: Problem) -> None:
+    """Effects would fit them exactly, and the noise SD would collapse to 0."""
+    if not (problem.reference.units and (units := problem.units)):
+        return
+    spare, means = (
+        len(problem.r) - units.cells,
+        units.sum_rounds(problem.r) / np.bincount(units.cell),
+    )
+    residual = np.linalg.norm(problem.r - means[units.cell])
+    if _noiseless(problem, residual, spare):
+        raise InputError(
+            "each unit always has the same reward from an arm, so its effects leave no noise to "
+            "model; keep one round for each unit and arm, or ignore the units with units=False"
         )

@@ -102,7 +102,8 @@ class Problem:
         """About how long a default fit with effects would take, or infinity if there is none."""
         if not (self.units and self.reference.takes_effects):
             return np.inf
-        return cost.seconds(self.units, self.blocks, self.terms_per_block, self.even_normal)
+        sizes = self.blocks, self.terms_per_block
+        return cost.seconds(self.units, self.family, *sizes, integrated=self.even_normal)
 
     @property
     def effects_are_quick(self) -> bool:

@@ -77,4 +77,4 @@ def population_mean(family: Family, values: Values, sd: Array) -> Array:
     scores = step * np.arange(-np.ceil(REACH / step), np.ceil(REACH / step) + 1)
     mass = np.exp(-(scores**2) / 2)
     means = (family.mean(values._replace(location=values.location + sd * z)) for z in scores)
-    return sum(weight * mean for weight, mean in zip(mass / mass.sum(), means, strict=True))
+    return sum(weight * mean for weight, mean in zip(mass, means, strict=True)) / mass.sum()

@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 
 from bayesbandit.offline import priors
 from bayesbandit.offline.effects.conditional import SD_NAMES
+from bayesbandit.offline.effects.cost import on_ridge
 from bayesbandit.offline.effects.working import WorkingModel
 from bayesbandit.offline.fast.given_y import LOG_SD
 from bayesbandit.offline.priors import Tensor
@@ -18,9 +19,6 @@ RIGHT_ANGLE = np.pi / 2
 WIDEST_EDGE = 0.3  # in radians: the two edges then make an ordinary logistic function
 EDGE_SHARE = 0.3  # of the angle's resolution. A wider edge would make the far side a cliff.
 SHARPNESS = 10.0  # The ridge is followed until the noise variance is about 1 / this of the guess.
-# The ridge is followed only with this many cells for each round, and in all. Otherwise it is broad,
-# and bending the coordinates would cause divergences.
-RIDGE_SHARE, RIDGE_CELLS = 0.75, 500
 
 
 def add_spreads(target: Target, working: WorkingModel) -> None:
@@ -42,7 +40,8 @@ def add_spreads(target: Target, working: WorkingModel) -> None:
         within = (problem.count - working.sum_blocks(np.ones(len(own)))).clip(0)
         noise = within + working.sum_blocks((own * mean_var) ** 2) + problem.log_scale_sd**-2 / 2
         shared = [working.sum_blocks(each**2 * mean_var) for each in (common, own)]
-        narrow = working.units.cells >= max(RIDGE_SHARE * len(problem.rows), RIDGE_CELLS)
+        # Along a broad ridge, bending the coordinates would only cause divergences.
+        narrow = on_ridge(working.units, problem.family)
         target.data["ridge"] = narrow * np.array(shared) / noise
 
 

@@ -81,6 +81,7 @@ class HurdleLogNormal(Hurdle):
     """The log of the amount is N(second, scale²)."""
 
     name, description = "hurdle_lognormal", "zero or a log-normal amount"
+    slowness = 1.8
 
     def distribution(self, p: Values) -> Distribution:
         arguments = {"psi": pt.sigmoid(p.location), "mu": p.second, "sigma": p.scale}
@@ -100,6 +101,7 @@ class HurdleGamma(Hurdle):
     """The amount is gamma, with mean exp(second) and coefficient of variation `scale`."""
 
     name, description = "hurdle_gamma", "zero or a gamma amount"
+    slowness = 2.7
 
     def distribution(self, p: Values) -> Distribution:
         shape = {"alpha": p.scale**-2, "beta": pt.exp(-p.second) * p.scale**-2}

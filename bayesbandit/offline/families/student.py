@@ -28,7 +28,7 @@ class StudentT(Family):
 
     name, description, scale = "student_t", "Student-t noise", "noise_scale"
     shapes: ClassVar[tuple[Parameter, ...]] = (NU,)
-    takes_sensor = True
+    takes_sensor, slowness = True, 1.7
 
     def distribution(self, p: Values) -> Distribution:
         sd = p.scale * pt.exp(p.second)
