@@ -136,6 +136,12 @@ def rare_events(frame, rng):
     return Use(longer[:1000]), Use(longer), lambda x: 0.003 + 0 * straight(x)
 
 
+def skewed(frame, rng):
+    longer = table(rng.integers(2**32), 30_000)[0]
+    longer["reward"] = rng.lognormal(0, 1.6, len(longer)) * (rng.random(len(longer)) < 0.1)
+    return Use(longer[:400]), Use(longer), lambda x: 0.1 * np.exp(1.6**2 / 2) + 0 * straight(x)
+
+
 def constant(frame, rng):
     return Use(frame.assign(reward=5.0)), Use(frame), straight
 
@@ -160,6 +166,7 @@ SHARPENED = {
     "overstated_noise": fixed(bb.Prior.fixed(0, 1.0, 40.0)),
     "outlying_reward": wild_reward,
     "too_few_events": rare_events,
+    "skewed_rewards": skewed,
     "too_few_rounds": lambda frame, rng: (Use(frame[:20]), Use(frame), straight),
 }
 

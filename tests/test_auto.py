@@ -141,5 +141,9 @@ def test_other_words_are_refused():
 
 def test_compare_gives_the_reference_what_the_prior_learns():
     log = play(bb.World.random(5, 3, 20, seed=0), 2000, AUTO)
-    assert bb.compare(log, AUTO.prior, seed=0).verdict == "adequate"
-    assert bb.compare(log, AUTO.prior, seed=0, reference=bb.Reference()).cause == "prior"
+    learned, plain = (
+        bb.compare(log, AUTO.prior, seed=0, reference=r) for r in (None, bb.Reference())
+    )
+    assert (learned.verdict, plain.verdict) == ("adequate", "adequate")
+    assert learned.coefficients.sd_ratio.median() == pytest.approx(1, abs=0.1)
+    assert plain.coefficients.sd_ratio.median() < 0.8

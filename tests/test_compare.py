@@ -143,7 +143,8 @@ def test_drift_in_the_amounts_alone_is_found():
         (8, linear, "inconclusive", "too_few_rounds"),
         (300, lambda y, arm, rng: np.full(300, 3.0), "inconclusive", "constant_rewards"),
         (1500, lambda y, arm, rng: rng.random(1500) < 0.002, "inconclusive", "too_few_events"),
-        (600, plus(lambda *_: 1e9 * (np.arange(600) == 5)), "inconclusive", "outlying_reward"),
+        (600, plus(lambda *_: 1e9 * (np.arange(600) == 5)), "inadequate", "outlying_reward"),
+        (600, lambda y, arm, rng: arm * rng.normal(size=600), "adequate", None),
         (600, lambda y, a, rng: rng.normal(size=600) * (rng.random(600) < 0.2), "adequate", None),
     ],
 )

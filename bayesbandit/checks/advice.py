@@ -14,6 +14,7 @@ ADVICE = {
     "no_intercept": "Add an intercept: a feature that is always 1.",
     "outlying_features": "Correct those rows, or clip the features before the bandit sees them.",
     "outlying_reward": "Correct it if it is an error. If it is real, collect more rounds.",
+    "skewed_rewards": "Collect more rounds. Keep the extremes: they are much of the mean.",
     "too_few_events": "Collect more rounds of those arms, as a floor would, or use fewer arms.",
     "too_few_rounds": "Collect more rounds, or use fewer features or arms.",
     "too_few_units": "Collect rounds from more units.",

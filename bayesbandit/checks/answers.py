@@ -104,7 +104,7 @@ class Answers:
     @cached_property
     def wasted(self) -> float:
         """1 − the judge's variance over the closed form's, for the expected rewards. The ratio is
-        each arm's, and its logarithm is averaged over the rounds played.
+        each arm's median, and its logarithm is averaged over the rounds played.
 
         A reference that rests on the noise's shape must gain as much on the arms' mean rewards.
         Skewed noise pins down slopes, but leaves the level, which ranks the arms, no better known.
@@ -113,17 +113,15 @@ class Answers:
         rows = self.survey.estimate.problem.log
         pulls = np.bincount(rows.action, rows.weights, len(rows.arms))
 
-        def waste(judge: Array, closed: Array) -> float:
-            if not (known := (pulls > 0) & (judge > 0) & (closed > 0)).any():
+        def waste(ratio: Array) -> float:
+            if not (known := (pulls > 0) & (ratio > 0) & np.isfinite(ratio)).any():
                 return 0.0
-            mean = np.average(np.log(judge[known]) - np.log(closed[known]), weights=pulls[known])
-            return float(-np.expm1(min(mean, 0)))
+            return float(1 - np.exp(min(np.average(np.log(ratio[known]), weights=pulls[known]), 0)))
 
-        sds = rewards.reference_sd, rewards.closed_sd
-        share = waste(*((sd**2).mean("time").values for sd in sds))
+        share = waste((rewards.sd_ratio.to_pandas().median() ** -2.0).to_numpy())
         if self.fitted.confirmed and reference and FAMILIES[reference.family].assumes_shape:
-            claimed = quantities.claimed[:, quantities.size]
-            return min(share, waste(self.tables.mean_variance, claimed))
+            claimed = quantities.claimed[:, quantities.size].clip(1e-300)
+            return min(share, waste(self.tables.mean_variance / claimed))
         return share
 
     @cached_property

@@ -14,6 +14,11 @@ from bayesbandit.world.sensor import Sensor
 # A cause is named if it adds this share of the claimed variance to the error of what fails. If it
 # adds the second, it makes those intervals fail by itself.
 NOTABLE, DECISIVE = 0.15, 0.5
+_UNDERLYING = (
+    "too_few_events",
+    "pending_rewards",
+    "outlying_reward",
+)  # Any other may be their effect.
 
 
 def causes(answers: Answers) -> list[Finding]:
@@ -26,8 +31,7 @@ def causes(answers: Answers) -> list[Finding]:
     failed = answers.intervals == "fail" or answers.decisions == "costly"
     found = [_dropped_correlations(answers), *(_of_errors(answers) if failed else [])]
     found += _of_waste(answers) if answers.wasteful and not any(found) else []
-    # With too few events or too many missing, every other finding may be their effect.
-    first = [each for each in doubts if each.cause in ("too_few_events", "pending_rewards")]
+    first = [each for each in doubts if each.cause in _UNDERLYING]
     last_resort = Finding("other", "the residuals show no single reason")
     return _distinct([*first, *filter(None, found)]) or [last_resort]
 

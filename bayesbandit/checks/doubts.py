@@ -16,6 +16,9 @@ FEWEST_UNITS = 5  # With fewer, not even that.
 # A policy plays an arm less when its events have been few, so that they stay few. Until it has this
 # many, its interval lies too low far more often than it claims.
 STARVED_EVENTS = 40
+# For log-normal and Pareto rewards, intervals cover about 80% when an arm's mean is this skewed.
+MOST_SKEWNESS = 0.45
+EXTREMES, ONE_SIDED = 20, 17  # Under symmetry, so many of so many agree 3 times in 1,000.
 STRETCHES = 8  # of the log, over which a policy's shares are compared
 
 
@@ -23,7 +26,8 @@ def doubts(survey: Survey) -> list[Finding]:
     """The gravest first."""
     weighted = survey.reweighting and survey.reweighting.finding
     found = [too_short(survey, thresholds.LONG_ENOUGH), few_events(survey), weighted]
-    return list(filter(None, [*found, survey.lone_rows, _lone_reward(survey), _few_units(survey)]))
+    found += [survey.lone_rows, lone_reward(survey), _skewed(survey), _few_units(survey)]
+    return list(filter(None, found))
 
 
 def too_short(survey: Survey, needed: int) -> Finding | None:
@@ -76,7 +80,7 @@ def _adaptive(problem: Problem) -> bool:
     return bool(not by_arm and stats.chi2_contingency(table).pvalue < thresholds.TEST_LEVEL)
 
 
-def _lone_reward(survey: Survey) -> Finding | None:
+def lone_reward(survey: Survey) -> Finding | None:
     """A reward that is nearly all of its arm's noise, so that no average is about normal."""
     problem, sandwich = survey.estimate.problem, survey.sandwich
     alone = sandwich.squares > thresholds.LEVERAGE * np.bincount(problem.block)[problem.block]
@@ -85,6 +89,25 @@ def _lone_reward(survey: Survey) -> Finding | None:
         return None
     times = validate.listing(problem.rows.time[alone], 4)
     return Finding("outlying_reward", f"the reward at time {times} dwarfs all others of its arm")
+
+
+def _skewed(survey: Survey) -> Finding | None:
+    """A long tail on one side. An arm that has yet to meet its rare large rewards has too low a
+    mean and too small an SD. The measure is the skewness of an arm's mean, Σ e³ / (Σ e²)^(3/2)."""
+    sandwich, problem = survey.sandwich, survey.estimate.problem
+    if not sandwich.weight.any() or survey.link != "identity":
+        return None
+    e = sandwich.errors * np.sqrt(problem.rows.weights)
+    squares, cubes = (
+        np.bincount(problem.block, each, problem.blocks) for each in (e * e, e * e * e)
+    )
+    skewness = np.average(cubes / squares.clip(1e-100) ** 1.5, weights=sandwich.weight)
+    largest = e[np.argsort(-np.abs(e))[:EXTREMES]]
+    if abs(skewness) < MOST_SKEWNESS or np.sum(largest * skewness > 0) < ONE_SIDED:
+        return None
+    return Finding(
+        "skewed_rewards", "a few extreme rewards, all on one side, decide the arms' means"
+    )
 
 
 def _few_units(survey: Survey) -> Finding | None:

@@ -38,7 +38,7 @@ class ScoreTest(NamedTuple):
     """One test's result."""
 
     p_value: float
-    excess: float  # the χ² statistic less its degrees of freedom
+    excess: float  # the sum of squares that is explained, in noise variances, less its null mean
 
     @property
     def rank(self) -> tuple[float, float]:
@@ -105,13 +105,13 @@ class Residuals:
             if block.large
         ]
         tests = [self._alike(new, robust, allowance)]
-        chi2, dof, slack = np.array([each for each in own if each[1]]).reshape(-1, 3).T
+        chi2, explained, dof, slack = np.array([e for e in own if e[2]]).reshape(-1, 4).T
         if len(dof):
             dof += slack + allowance
             any_one = len(dof) * special.chdtrc(dof, chi2).min()
             # A group that spans blocks makes their statistics rise and fall together.
             in_each = 1.0 if self._sums else special.chdtrc(dof.sum(), chi2.sum())
-            tests.append(ScoreTest(min(any_one, in_each), (chi2 - dof).sum()))
+            tests.append(ScoreTest(min(any_one, in_each), (explained - dof).sum()))
         smallest = min(test.p_value for test in tests) * (3 if len(self.blocks) > 1 else 1)
         return ScoreTest(min(smallest, 1.0), max(test.excess for test in tests))
 
@@ -130,9 +130,13 @@ class Residuals:
         if (spare := sum(block.spare for block in self.blocks)) < thresholds.SPARE_ROWS:
             return ScoreTest(1.0, 0.0)
         residual = np.concatenate([block.residual for block in self.blocks])
-        chi2, count = _statistic(np.vstack(new), residual, spare, self._sums if robust else None)
+        chi2, explained, count = _statistic(
+            np.vstack(new), residual, spare, self._sums if robust else None
+        )
         dof = count + sum(block.slack + allowance for block in self.blocks)
-        return ScoreTest(special.chdtrc(dof, chi2), chi2 - dof) if count else ScoreTest(1.0, 0.0)
+        return (
+            ScoreTest(special.chdtrc(dof, chi2), explained - dof) if count else ScoreTest(1.0, 0.0)
+        )
 
     def significant(self, candidates: Iterable[Array], screened: int = 0) -> dict[int, ScoreTest]:
         """The candidates that pass the test, strongest first. It allows for their number, and for
@@ -152,8 +156,8 @@ class Residuals:
 
 def _statistic(
     columns: Array, residual: Array, spare: int, sums: list[Any] | None
-) -> tuple[float, int]:
-    """A χ² statistic and its degrees of freedom.
+) -> tuple[float, float, int]:
+    """A χ² statistic, the plain one, and their degrees of freedom.
 
     With Z the columns less their projection on the design, e the residuals and U = Zᵀe, the plain
     statistic is Uᵀ(ZᵀZ)⁻¹U (Rao 1948). A sandwich one is Uᵀ(Σ u uᵀ)⁻¹U, where u is the share of U
@@ -169,7 +173,7 @@ def _statistic(
         for shares in (columns, *(by_group @ columns for by_group in sums)):
             sandwich = score @ np.linalg.lstsq(shares.T @ shares, score)[0]
             statistics.append(sandwich * spare / len(residual))
-    return min(statistics), len(score)
+    return min(statistics), statistics[0], len(score)
 
 
 def events(reward: Array) -> int:

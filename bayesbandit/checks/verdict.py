@@ -30,7 +30,7 @@ def in_words(answers: Answers) -> Verdict:
     if answers.wasteful:
         width = (1 - answers.wasted) ** -0.5 if answers.wasted < 1 else np.inf
         sentences.append(
-            f"It wastes {answers.wasted:.0%} of the data: its intervals are {width:.2g} times as "
+            f"It wastes {answers.wasted:.0%} of the data: its intervals are {width:,.1f} times as "
             "wide as they need be."
         )
     if found:

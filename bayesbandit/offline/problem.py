@@ -158,7 +158,11 @@ class Problem:
         # With about as many rows as features, the wide prior of η would claim the noise as signal.
         # Such an arm is held closer to the noise that least squares finds in the others.
         fitted = self.count.clip(max=len(self.rows.features))
-        return SCALE_LOG_SD / np.sqrt(1 + fitted / (self.count - fitted + NOISE_WEIGHT))
+        sd = SCALE_LOG_SD / np.sqrt(1 + fitted / (self.count - fitted + NOISE_WEIGHT))
+        # An arm that always pays the same, as a holdout may, would drive its noise to 0. The n rows
+        # move the log scale by n sd², so this holds it at the closed form's.
+        constant = [len(rows) > 1 and not np.ptp(self.r[rows]) for rows in self.members]
+        return np.where(constant, sd / np.sqrt(1 + self.count), sd)
 
     @cached_property
     def location(self) -> Predictor:

@@ -58,6 +58,10 @@ class Table:
         """The played arm's true mean."""
         return self.mean(self.x)[np.arange(self.rounds), self.arm]
 
+    def set_slopes(self, length: float) -> None:
+        """Give every arm's slopes one length, where that decides how large a fault is."""
+        self.slopes *= length / np.linalg.norm(self.slopes, axis=1, keepdims=True)
+
     def noise(self) -> np.ndarray:
         return self.rng.normal(size=self.rounds)
 

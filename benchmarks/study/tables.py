@@ -129,6 +129,7 @@ def _(t: Table, k: float) -> Case:
 
 @kind("Ratings of 1 to 5", "wrong_link")
 def _(t: Table, k: float) -> Case:
+    t.set_slopes(0.45)
     cuts = np.array([-1.6, -0.9, -0.1, 0.8])
     t.mean = lambda x: 1 + ndtr(0.5 * k * t.linear(x)[..., None] - cuts).sum(-1)
     latent = 0.5 * k * t.linear(t.x)[np.arange(t.rounds), t.arm] + t.noise()
@@ -143,7 +144,7 @@ def _(t: Table, k: float) -> Case:
 
 @kind("Logistic clicks at 10%", "wrong_link")
 def _(t: Table, k: float) -> Case:
-    t.slopes *= 0.8 * k / np.linalg.norm(t.slopes, axis=1, keepdims=True)
+    t.set_slopes(0.8 * k)
     t.mean = lambda x: expit(t.linear(x) - 2.4)
     return t.case(t.rng.random(t.rounds) < t.signal)
 
@@ -169,7 +170,7 @@ def _(t: Table, k: float) -> Case:
 
 @kind("Durations with a log-linear mean", "wrong_link")
 def _(t: Table, k: float) -> Case:
-    t.slopes *= 0.5 * k / np.linalg.norm(t.slopes, axis=1, keepdims=True)
+    t.set_slopes(0.5 * k)
     t.mean = lambda x: 60 * np.exp(t.linear(x))
     return t.case(t.signal * t.rng.gamma(2, 0.5, t.rounds))
 
@@ -237,3 +238,10 @@ def _(t: Table, k: float) -> Case:
     user = t.rng.integers(t.rounds // 20, size=t.rounds)
     keenness = 4 * t.rng.beta(0.4 / k, 1.2 / k, t.rounds // 20)
     return t.case(t.rng.random(t.rounds) < t.signal * keenness[user], unit=user)
+
+
+@kind("Spend with a very long log-normal tail", "skewed_rewards outlying_reward")
+def _(t: Table, k: float) -> Case:
+    t.mean = lambda x: np.full((len(x), 3), (0.09, 0.1, 0.11)) * np.exp(2 * k**2)
+    buys = t.rng.random(t.rounds) < t.signal / np.exp(2 * k**2)
+    return t.case(buys * t.rng.lognormal(0, 2 * k, t.rounds))

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import pymc as pm
 
 from bayesbandit import validate
-from bayesbandit.checks.findings import Finding
 from bayesbandit.checks.references.fitted import Fitted, sample, sample_own
 from bayesbandit.checks.references.selection import examine, plain_model, select
 from bayesbandit.checks.shape_free.dependence import UNITS
@@ -102,23 +101,22 @@ def _automatic(
             pilot = Pilot(Problem(rows, replace(pilot.problem.reference, units=True)))
         return sample(pilot, survey, sampling)
 
-    findings: list[Finding] = []
-    left_out = sensor and (_unsuited(sensor, rows) or "its model does not fit these rewards")
-    result = None
+    unsuited, result = sensor and _unsuited(sensor, rows), None
     if not (survey.reweighting or sources - {UNITS}):  # No model here allows for those.
         pilot, findings, misfit = select(survey, plain)
-        generative = sensor and not _unsuited(sensor, rows) and _with_sensor(pilot.problem, sensor)
-        if generative and (result := fitted(Pilot(Problem(rows, generative)))).confirmed:
-            return replace(result, findings=findings)
-        is_plain = pilot.problem.reference == plain
-        result = fitted(pilot) if is_plain or not misfit else None
-        if result and is_plain:
+        generative = sensor and not unsuited and _with_sensor(pilot.problem, sensor)
+        if generative and (with_sensor := fitted(Pilot(Problem(rows, generative)))).confirmed:
+            return replace(with_sensor, findings=findings)
+        if pilot.problem.reference == plain:
+            result = fitted(pilot)
             result.misfit = result.misfit or misfit
-        elif result and not result.confirmed:
-            result = None
+        elif not misfit and (selected := fitted(pilot)).confirmed:
+            result = replace(selected, findings=findings)
     result = result or fitted(Pilot(Problem(rows, plain)))
-    result.description += f" (the sensor is left out: {left_out})" if left_out else ""
-    return replace(result, findings=findings)
+    if sensor:
+        why = unsuited or "its model does not fit these rewards"
+        result.description += f" (the sensor is left out: {why})"
+    return result
 
 
 def _with_sensor(selected: Problem, sensor: AnySensor) -> Reference | None:

@@ -33,8 +33,8 @@ def disagreement(
     scale = estimate.root_weight / estimate.straight.root_weight**2  # as of a residual
     for rows in (rows for rows in problem.members if len(rows)):
         basis, constant = estimate.basis[rows], estimate.root_weight[rows]
-        level = basis @ (constant @ basis)
-        basis = np.column_stack([level / (np.linalg.norm(level) or 1), basis])
+        mean = basis @ (constant @ basis)
+        basis = np.column_stack([mean / (np.linalg.norm(mean) or 1), basis])
         shares = basis * estimate.noise[rows, None]
         sums = [shares, *(summing(group[rows]) @ shares for group in survey.groups)]
         sandwich = np.max([(each**2).sum(0) for each in sums], axis=0)
@@ -44,13 +44,16 @@ def disagreement(
         parts = chunks(len(rows), CHUNK)
         draws = sum(played(problem.round[rows[part]]) @ basis[part] for part in parts)
         gap += problem.r[rows] @ basis - np.mean(draws, axis=0)
-        if estimate.spare[problem.block[rows[0]]] >= thresholds.SPARE_ROWS and sandwich[0] > 0:
+        if estimate.spare[problem.block[rows[0]]] >= thresholds.SPARE_ROWS and np.ptp(
+            problem.r[rows]
+        ):
             variances = np.array([sandwich, even, np.var(draws, axis=0, ddof=1)])
-            columns.append((gap, *variances.clip(NEGLIGIBLE * sandwich[0])))
+            columns.append((gap, *variances.clip(NEGLIGIBLE * even.max())))
     if not columns:
         return None
     gap, sandwich, even, own = np.swapaxes(columns, 0, 1)  # each (block, column)
-    z = gap / np.sqrt(np.maximum(sandwich - own, LEAST_SHARE * sandwich))
+    spread = np.maximum(sandwich, even)  # A sandwich is 0 where there has been no event.
+    z = gap / np.sqrt(np.maximum(spread - own, LEAST_SHARE * spread))
     p_values = [
         len(z) * special.chdtrc(1, (z[:, 0] ** 2).max()),  # one arm's mean
         special.chdtrc(1, z[:, 0].sum() ** 2 / len(z)),  # all of them, the same way

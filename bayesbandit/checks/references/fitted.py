@@ -8,6 +8,7 @@ import pymc as pm
 import xarray as xr
 
 from bayesbandit.checks import thresholds
+from bayesbandit.checks.doubts import lone_reward
 from bayesbandit.checks.findings import Finding
 from bayesbandit.checks.references.confirmation import disagreement
 from bayesbandit.checks.references.diagnosis import uneven_noise, wrong_shape
@@ -114,6 +115,8 @@ def _misfit(
     """`even_noise` says that the model has, or may have, one noise SD in each arm."""
     if survey.reweighting:
         return survey.reweighting.finding
+    if assumes_shape and (lone := lone_reward(survey)):  # Only an assumption can discount it.
+        return lone
     level = thresholds.CONFIRMATION_LEVEL if assumes_shape else thresholds.TEST_LEVEL
     unmodelled = survey.inflations if even_noise else survey.dependence
     narrow = any(each.shown.max() > thresholds.HARMLESS_INFLATION - 1 for each in unmodelled)

@@ -23,6 +23,7 @@ MOST_COPIES = 20  # A reward that occurs more often is a price or a level.
 ISOLATED = 20  # times the rewards' resolution: from so far apart, chance makes few ties
 EXACT_COPIES = 0.95  # of the rounds with equal features, for those to be called copies
 FEWEST_STRETCHES, GROWTH, SHORTEST_STRETCH = 10, 3, 6  # 10, 30, 90, ... of at least 6 rounds
+MOST_STRETCHES = 1000  # These measure a variance to within 5%, shorter shocks' share included.
 
 
 class Grouping(NamedTuple):
@@ -119,7 +120,7 @@ def _copies(same: Array, values: Array, value: Array) -> Array:
 
 def _stretches(problem: Problem) -> Iterator[Grouping]:
     rounds, count = len(problem.rows), FEWEST_STRETCHES
-    while rounds >= count * SHORTEST_STRETCH:
+    while count <= min(rounds / SHORTEST_STRETCH, MOST_STRETCHES):
         detail = f"rounds within a stretch of about {round(rounds / count):,} share a shock"
         yield Grouping(TIME, np.arange(rounds) * count // rounds, Finding("time_shocks", detail))
         count *= GROWTH

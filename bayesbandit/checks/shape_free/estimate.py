@@ -35,7 +35,8 @@ class Estimate:
         remembered, size = np.sqrt(problem.rows.weights), len(problem.rows.features)
         self.root_weight = remembered * straight.root_weight
         self.residual = remembered * straight.residual
-        self.basis = self.design(*where(problem)) * self.root_weight[:, None]  # [Ỹ, Z̃], whitened
+        self.basis = self.design(*where(problem))  # [Ỹ, Z̃], whitened
+        self.basis *= self.root_weight[:, None]
         y, z = self.basis[:, :size], self.basis[:, size:]
         raw, count = z.copy(), z.shape[1]
         # What one unit of each term's coefficient adds to θ, and a root of the inverse of ZᵀZ̃ + Λ.

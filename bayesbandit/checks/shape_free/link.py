@@ -54,11 +54,10 @@ class LinkTest:
             columns = finding.columns(*where(self.problem))
             if gain is None:
                 test = residuals.test(columns)
-                wins, level = test.excess > BUMP_ADVANTAGE * rival, thresholds.TEST_LEVEL
-            else:  # A link is the same in all arms, and a gain makes its test one-sided.
-                test = residuals.test_alike(columns)
-                wins, level = gain > SHARE_OF_BEND * rival, 2 * thresholds.TEST_LEVEL
-            if wins and test.p_value < level:
+                wins = test.excess > BUMP_ADVANTAGE * rival
+            else:  # A link is the same in all arms.
+                test, wins = residuals.test_alike(columns), gain > SHARE_OF_BEND * rival
+            if wins and test.p_value < thresholds.TEST_LEVEL:
                 return Option(min(test, bend.test if bend else test, key=lambda t: t.rank), finding)
         return bend
 

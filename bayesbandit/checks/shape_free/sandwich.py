@@ -18,6 +18,7 @@ from bayesbandit.logs.schema import Rows
 from bayesbandit.validate import Array
 
 POINTS = 8  # observations whose expected rewards stand for all
+BATCH_ROWS = 20_000
 LEAST_SPARE = 3  # rows, without which a block's residuals say nothing of their own spread
 
 
@@ -88,47 +89,59 @@ class Sandwich:
         shrinks the sum of a group by the leverage of its mean, which the `correction` undoes.
         """
         problem = self.estimate.problem
-        cell = pd.factorize(group * problem.blocks + problem.block)[0]
-        together, kept, first = self._summed(cell)
-        (pieces, even), piece_kept, cell_of_piece = self._rounds, 1 - self.estimate.leverage, cell
-        total, corrected_total = self._totals
-        if within is not None:
-            pieces, piece_kept, starts = self._summed(piece := cell * (within.max() + 1) + within)
-            even, cell_of_piece = summing(piece) @ even, cell[starts]
-        add, block = summing(cell_of_piece), problem.block[first]
-        value = self._by_block(together - add @ pieces, block) / total
-        corrected = together / kept[:, None] - (add * (1 / piece_kept)) @ pieces
-        variance = 2 * np.maximum(
-            self._by_block((add @ pieces) ** 2 - add @ pieces**2, block) / total**2,
-            self._by_block((add @ even) ** 2 - add @ even**2, block),
-        )
-        correction = self._by_block(corrected, block) / corrected_total - value
-        value, variance, correction = self._by_kind(np.array([value, variance.clip(0), correction]))
+        moments = np.zeros((3, problem.blocks, self.loadings.shape[1]))
+        for blocks in self._batches:
+            rows = np.concatenate([problem.members[block] for block in blocks])
+            own = self._clustered(rows, group[rows], None if within is None else within[rows])
+            moments[:, blocks] = own
+        value, variance, correction = self._by_kind(moments)
         return Excess.of_squares(value, variance)._replace(correction=correction)
 
     @cached_property
-    def _rounds(self) -> tuple[Array, Array]:
-        """(row, quantity): u², and g²."""
-        return (even := self.loadings**2) * self.errors[:, None] ** 2, even
+    def _batches(self) -> list[Array]:
+        """The tested blocks, with the small ones together: that saves both time and memory."""
+        blocks, members = np.flatnonzero(self.weight), self.estimate.problem.members
+        batch = np.cumsum([len(members[block]) for block in blocks]) // BATCH_ROWS
+        return [blocks[batch == each] for each in np.unique(batch)]
 
-    @cached_property
-    def _totals(self) -> list[Array]:
-        """(block, quantity): Σ u², and the same corrected for leverage."""
-        block, (squares, even) = self.estimate.problem.block, self._rounds
-        both = squares, even * self.squares[:, None]
-        return [self._by_block(each, block).clip(1e-100) for each in both]
+    def _clustered(self, rows: Array, group: Array, within: Array | None) -> Array:
+        """The value, variance and correction of `clustered`, for the blocks of `rows`."""
+        block, basis = self.estimate.problem.block[rows], self.estimate.basis[rows]
+        even = self.loadings[rows]
+        u = even * self.errors[rows, None]
 
-    def _summed(self, cell: Array) -> tuple[Array, Array, Array]:
-        """Each cell's (Σ u)²; 1 − the leverage of its mean; and its first row."""
-        add = summing(cell)
-        leverage = ((add @ self.estimate.basis) ** 2).sum(1) / add.sum(1)
-        squares = ((add * self.errors) @ self.loadings) ** 2
-        return squares, 1 - leverage.clip(max=MOST_LEVERAGE), add.indices[add.indptr[:-1]]
+        def summed(cell: Array) -> tuple[Array, Array, Array]:
+            """Each cell's (Σ u)²; 1 − the leverage of its mean; and its first row."""
+            add = summing(cell)
+            leverage = ((add @ basis) ** 2).sum(1) / add.sum(1)
+            return (
+                (add @ u) ** 2,
+                1 - leverage.clip(max=MOST_LEVERAGE),
+                add.indices[add.indptr[:-1]],
+            )
 
-    def _by_block(self, values: Array, block: Array) -> Array:
-        totals = np.zeros((len(self.weight), values.shape[1]))
-        totals[pd.unique(block)] = summing(block) @ values
-        return totals
+        cell = pd.factorize(group * len(self.weight) + block)[0]
+        (together, kept, first), cell_of_piece = summed(cell), cell
+        pieces, even, piece_kept = u * u, even * even, 1 - self.estimate.leverage[rows]
+        # Each total is at least the 1 of even noise: where a quantity's own rounds have no event, a
+        # share of their squares would mean nothing.
+        by_block = summing(block)
+        total, corrected_total = ((by_block * w @ pieces).clip(1) for w in (1, 1 / piece_kept))
+        if within is not None:
+            pieces, piece_kept, starts = summed(piece := cell * (within.max() + 1) + within)
+            even, cell_of_piece, by_block = (
+                summing(piece) @ even,
+                cell[starts],
+                summing(block[starts]),
+            )
+        add, over_cells = summing(cell_of_piece), summing(block[first])
+        value = (over_cells @ together - by_block @ pieces) / total
+        corrected = over_cells * (1 / kept) @ together - by_block * (1 / piece_kept) @ pieces
+        of_signs, of_even = (
+            over_cells @ (add @ x) ** 2 - by_block @ (x * x) for x in (pieces, even)
+        )
+        variance = 2 * np.maximum(of_signs / total**2, of_even).clip(0)
+        return np.array([value, variance, corrected / corrected_total - value])
 
     def _by_kind(self, values: Array) -> Array:
         """The points count as one kind, whose errors move together."""
