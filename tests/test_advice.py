@@ -138,8 +138,8 @@ def rare_events(frame, rng):
 
 def skewed(frame, rng):
     longer = table(rng.integers(2**32), 30_000)[0]
-    longer["reward"] = rng.lognormal(0, 1.6, len(longer)) * (rng.random(len(longer)) < 0.1)
-    return Use(longer[:400]), Use(longer), lambda x: 0.1 * np.exp(1.6**2 / 2) + 0 * straight(x)
+    longer["reward"] = rng.lognormal(0, 2, len(longer)) * (rng.random(len(longer)) < 0.1)
+    return Use(longer[:1000]), Use(longer), lambda x: 0.1 * np.exp(2) + 0 * straight(x)
 
 
 def constant(frame, rng):

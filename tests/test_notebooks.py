@@ -11,7 +11,16 @@ GOOD, BAD = "Adequate", "Inadequate"
 VERDICTS = {
     "1-quick-start": [BAD, GOOD],
     "2-the-model-in-pymc": [GOOD],
-    "3-when-to-trust-it": [GOOD, BAD, *[BAD, GOOD] * 3, GOOD, *[BAD, GOOD] * 3],
+    "3-when-to-trust-it": [
+        GOOD,
+        BAD,
+        BAD,
+        *[BAD, GOOD] * 2,
+        GOOD,
+        *[BAD, GOOD] * 2,
+        "Inconclusive",
+        GOOD,
+    ],
     "4-your-own-log": [GOOD],
     "5-the-paper": [],
 }
