@@ -36,13 +36,16 @@ def regression_log(rounds, reward, seed=0, arms=2, features=2):
     return log.assign_coords(feature=["intercept", *(f"y{j + 1}" for j in range(features))])
 
 
-def surveyed(log, link="identity"):
-    """The tests of a log that need no MCMC."""
+def surveyed(log, closed=None):
+    """The tests of a log that need no MCMC, for a posterior that takes its rounds as
+    independent."""
+    from bayesbandit.checks.closed_form import ClosedForm
     from bayesbandit.checks.shape_free.search import survey
     from bayesbandit.logs.schema import unpack
 
     rows = unpack(log)
-    return survey(rows, None, link, rows.take(rows.spaced(200)))
+    closed = closed or bb.Belief(units=False).solve(rows)
+    return survey(ClosedForm(closed, rows), None, rows.take(rows.spaced(200)))
 
 
 def within_monte_carlo_error(draws, mean, sd, other=None):

@@ -1,8 +1,12 @@
 """What to do about each cause. None of it changes what is being maximised."""
 
+import numpy as np
+
 from bayesbandit.checks.answers import Answers
 from bayesbandit.checks.findings import Finding
+from bayesbandit.checks.remedy import Remedy
 from bayesbandit.checks.shape_free.dependence import FEATURES
+from bayesbandit.online.beliefs.belief import shortest
 
 ADVICE = {
     "omitted_context_noise": "Use Prior(), which learns each arm's noise, or raise the noise SD.",
@@ -11,6 +15,7 @@ ADVICE = {
     "uneven_noise": "Run a bandit for each range of {about} in which the noise is about even.",
     "nonlinear_mean": "Add features that carry the bend in {about}: bins, a square, or a product.",
     "wrong_link": "Use a model with a {about} link. More features are no cure for a link.",
+    "omitted_feature": "Add {about} to the terms.",
     "no_intercept": "Add an intercept: a feature that is always 1.",
     "outlying_features": "Correct those rows, or clip the features before the bandit sees them.",
     "outlying_reward": "Correct it if it is an error. If it is real, collect more rounds.",
@@ -60,9 +65,12 @@ _ALLOWED_FOR = {
 }  # fmt: skip
 
 
-def advice(found: list[Finding], answers: Answers) -> str:
-    """For the first few causes, and then where better intervals are, if there are any."""
+def advice(found: list[Finding], answers: Answers, remedy: Remedy | None) -> str:
+    """For the first few causes; then the remedy, and where better intervals are, if there are
+    any."""
     steps = [_step(finding, answers) for finding in found[:MOST_NAMED]]
+    if remedy and answers.verdict != "adequate":
+        steps.append(_gain(remedy, answers))
     survey, reference = answers.survey, answers.fitted.reference
     if answers.verdict == "inadequate" and not answers.doubts:
         if {each.cause for each in found} <= _ALLOWED_FOR and not survey.corrections:
@@ -70,6 +78,25 @@ def advice(found: list[Finding], answers: Answers) -> str:
         elif found[0].cause == "wrong_link" and reference and answers.fitted.confirmed:
             steps.append(f"{RECOMMENDED}, which are those of fit(family={reference.family!r}).")
     return " ".join(dict.fromkeys(steps))
+
+
+def _gain(remedy: Remedy, answers: Answers) -> str:
+    """What the remedy does better, by the judged posterior's own answers."""
+    gains = []
+    if answers.intervals != "hold":
+        gains.append("its intervals hold")
+    if answers.decisions == "costly":
+        gains.append(f"it wins back about {amount(answers.loss.lost)} of reward a round")
+    if answers.wasteful:
+        ratio = remedy.answers.tables.rewards.closed_sd / answers.tables.rewards.closed_sd
+        gains.append(f"its intervals are {ratio.median():.2f} times as wide")
+    gained = f": {', and '.join(gains)}" if gains else ""
+    return f"The remedy is {shortest(remedy.belief)!r}, which passes on this log{gained}."
+
+
+def amount(value: float) -> str:
+    """Two significant digits, with no exponent."""
+    return np.format_float_positional(value, 2, unique=False, fractional=False, trim="-")
 
 
 def _step(finding: Finding, answers: Answers) -> str:

@@ -1,5 +1,6 @@
 """The three answers: whether intervals hold, how much data is wasted, and what decisions lose."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -31,18 +32,34 @@ class Answers:
     subject: Subject
     quantities: Quantities
     pending: Pending | None
-    fitted: Fitted
-    tables: Tables
+    named_reference: bool  # whether the user chose it
+    judge: Callable[[], tuple[Fitted, Tables]]  # runs the MCMC, which some answers do not need
 
     @property
     def survey(self) -> Survey:
         """The tests' findings."""
         return self.quantities.survey
 
+    @cached_property
+    def _judged(self) -> tuple[Fitted, Tables]:
+        return self.judge()
+
+    @property
+    def fitted(self) -> Fitted:
+        """The reference."""
+        return self._judged[0]
+
+    @property
+    def tables(self) -> Tables:
+        """The closed form beside its judge."""
+        return self._judged[1]
+
     @property
     def computation_only(self) -> bool:
         """Whether the reference is the closed form's own model."""
-        return bool(self.fitted.reference and FAMILIES[self.fitted.reference.family].conjugate)
+        return self.named_reference and bool(
+            self.fitted.reference and FAMILIES[self.fitted.reference.family].conjugate
+        )
 
     @cached_property
     def forecast(self) -> Forecast:
@@ -59,9 +76,9 @@ class Answers:
         covered = self.forecast.coverage
         if self.computation_only:
             return self._reference_mass(0)
-        if self.fitted.confirmed and self.subject.belief is None:
+        if self.subject.belief is None and self.fitted.confirmed:
             covered = np.maximum(covered, self._reference_mass(0))
-        if self.fitted.confirmed and self.fitted.reference is None:
+        if self.named_reference and self.fitted.reference is None and self.fitted.confirmed:
             covered = np.minimum(covered, self._reference_mass(NOISE_SDS))
         return covered
 
@@ -156,6 +173,11 @@ class Answers:
         return "unknown" if unsure or self.doubts or self.much_pending else "safe"
 
     @property
+    def failed(self) -> bool:
+        """Whether the intervals fail or the decisions are costly."""
+        return self.intervals == "fail" or self.decisions == "costly"
+
+    @property
     def wasteful(self) -> bool:
         """Whether over half the data is wasted."""
         return self.testable and self.wasted > thresholds.MOST_WASTED
@@ -163,7 +185,7 @@ class Answers:
     @property
     def verdict(self) -> str:
         """One of "adequate", "inadequate" and "inconclusive"."""
-        if self.intervals == "fail" or self.decisions == "costly" or self.wasteful:
+        if self.failed or self.wasteful:
             return "inadequate"
         sure = (self.intervals, self.decisions) == ("hold", "safe")
         return "adequate" if sure and not self.fitted.tree.attrs["problems"] else "inconclusive"

@@ -24,6 +24,7 @@ from bayesbandit.offline.reference import Reference
 from bayesbandit.offline.results.predictions import Predictions
 from bayesbandit.offline.sampling.draws import Sampling
 from bayesbandit.online.beliefs.belief import Belief, as_belief
+from bayesbandit.online.beliefs.glm.families import FAMILIES
 from bayesbandit.online.beliefs.prior import FixedPrior, Prior
 from bayesbandit.online.policies.policies import Policy
 from bayesbandit.online.simulator.simulate import simulate
@@ -59,8 +60,9 @@ def calibrate(
     Parameters
     ----------
     model
-        A `Prior.fixed` tests the closed form. A `Reference` with such a prior tests its MCMC fit.
-        The default `Prior()` has no scale until it sees data; check that one with `coverage`.
+        A `Prior.fixed`, or a `Belief` with one, tests the closed form. A `Reference` with such a
+        prior tests its MCMC fit. The default `Prior()` has no scale until it sees data; check that
+        one with `coverage`.
     obs_dim
         Without a sensor: the number of correlated normal features, besides the intercept. By
         default 2.
@@ -79,7 +81,7 @@ def calibrate(
         that single parameters miss.
     """
     model = model if isinstance(model, Reference) else as_belief(model)
-    reference = Reference(Conjugate.name, prior=model.prior) if isinstance(model, Belief) else model
+    reference = _exact_model(model) if isinstance(model, Belief) else model
     sensor, n_arms = _sensor(reference, obs_dim), validate.whole("n_arms", n_arms)
     level = validate.number("level", level, MIN_LEVEL, 1, closed=True)
     simulations = validate.whole("simulations", simulations, BINS)
@@ -102,12 +104,25 @@ def calibrate(
             else:
                 sampling = Sampling(fit_seed, draws=2 * DRAWS, chains=2, progress=False)
                 posterior = Predictions.of(problem, fit.run(Pilot(problem), sampling))
+            true_draws, scale = truth.draws, problem.family.scale
+            estimated = not inference and isinstance(model, Belief) and not problem.family.conjugate
+            if estimated and scale:
+                # Such a belief only estimates its scale, so the likelihoods are compared at that.
+                posterior.draws[scale][:] = posterior.draws[scale].mean(0)
+                true_draws = true_draws | {scale: posterior.draws[scale][:1]}
             drawn, true = map(
-                _quantities, (posterior.thinned(DRAWS), Predictions(problem, truth.draws))
+                _quantities, (posterior.thinned(DRAWS), Predictions(problem, true_draws))
             )
+            true = {k: v for k, v in true.items() if not (estimated and k.startswith(f"{scale}["))}
             pit.append({k: _rank(true[k][0], drawn[k], rng) for k in true if k in drawn})
             bar.update()
     return _summarise(np.array([list(ranks.values()) for ranks in pit]), list(pit[0]), level, rng)
+
+
+def _exact_model(belief: Belief) -> Reference:
+    """The one whose posterior `belief` is, or approximates."""
+    family = Conjugate.name if belief.is_conjugate(False) else FAMILIES[belief.family].reference
+    return Reference(family, prior=belief.prior, pooling=belief.pooling, terms=belief.terms)
 
 
 def _sensor(reference: Reference, obs_dim: int | None) -> Sensor:
@@ -189,10 +204,13 @@ def _closed_draws(problem: Problem, belief: Belief, rng: np.random.Generator) ->
     if np.isfinite(closed.dof).all():
         inflation = np.sqrt(closed.dof / rng.chisquare(closed.dof, inflation.shape))
     noise = np.vecmat(rng.standard_normal((DRAWS, *closed.mean.shape)), closed.root)
-    draws = {
-        "eta": closed.mean + inflation[..., None] * noise,
-        "residual_sd": inflation * (1 if closed.noise_sd is None else closed.noise_sd),
-    }
+    family, eta = problem.family, closed.mean + inflation[..., None] * noise
+    names = ["eta", *filter(None, [family.second])]
+    draws = dict(zip(names, np.split(eta, len(names), axis=-1), strict=True))
+    if family.scale:
+        draws[family.scale] = inflation * (
+            closed.working.scale if closed.working else closed.noise_sd
+        )
     block = closed.blocks(len(problem.rows.arms))
     return Predictions(problem, {name: values[:, block] for name, values in draws.items()})
 

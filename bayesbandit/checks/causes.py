@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayesbandit import validate
 from bayesbandit.checks import thresholds
 from bayesbandit.checks.answers import Answers
 from bayesbandit.checks.doubts import few_events
@@ -28,9 +29,8 @@ def causes(answers: Answers) -> list[Finding]:
         return _distinct(doubts if answers.verdict == "inconclusive" else [])
     if answers.computation_only:
         return [Finding("other", "the closed form is not the posterior of the reference's model")]
-    failed = answers.intervals == "fail" or answers.decisions == "costly"
-    found = [_dropped_correlations(answers), *(_of_errors(answers) if failed else [])]
-    found += _of_waste(answers) if answers.wasteful and not any(found) else []
+    found = [_dropped_correlations(answers), *(_of_errors(answers) if answers.failed else [])]
+    found += _of_waste(answers) if not any(found) and answers.wasteful else []
     first = [each for each in doubts if each.cause in _UNDERLYING]
     last_resort = Finding("other", "the residuals show no single reason")
     return _distinct([*first, *filter(None, found)]) or [last_resort]
@@ -69,6 +69,9 @@ def _own_mean(answers: Answers) -> Finding:
         return answers.survey.refits[0]
     if answers.subject.belief is None:
         return Finding("shifted_mean", "its means are not those that these rounds give")
+    if (curve := answers.survey.closed.whole.curve) and (unused := curve.expansion.unused):
+        about = validate.listing(unused, 3)
+        return Finding("omitted_feature", f"its terms leave out {about}", about=about)
     return Finding("prior", "the prior still outweighs the data")
 
 

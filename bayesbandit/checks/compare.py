@@ -8,32 +8,24 @@ import numpy as np
 import xarray as xr
 
 from bayesbandit import runtime, validate
-from bayesbandit.checks.answers import Answers
 from bayesbandit.checks.comparison import Comparison
-from bayesbandit.checks.pending import Pending
-from bayesbandit.checks.quantities import Quantities
-from bayesbandit.checks.references.choice import Request, check_request, fit_reference
+from bayesbandit.checks.examination import Examination
+from bayesbandit.checks.references.choice import Request
+from bayesbandit.checks.remedy import find_remedy
 from bayesbandit.checks.scope import scope
-from bayesbandit.checks.shape_free.search import survey
 from bayesbandit.checks.subject import Subject
-from bayesbandit.checks.tables import tabulate
 from bayesbandit.checks.verdict import in_words, judge_in_words
 from bayesbandit.errors import InputError
-from bayesbandit.logs.schema import FOUND_UNIT, Rows, design_of, logged_propensity, unpack
+from bayesbandit.logs.schema import FOUND_UNIT, design_of, logged_propensity, unpack
 from bayesbandit.offline.reference import AnySensor
 from bayesbandit.offline.sampling.draws import Sampling
-from bayesbandit.offline.terms import Terms
 from bayesbandit.online.beliefs.approximation import Approximation
 from bayesbandit.online.beliefs.belief import Belief
 from bayesbandit.online.beliefs.forgetting import log_weights
 from bayesbandit.online.beliefs.posterior import describe
 from bayesbandit.online.beliefs.prior import Prior
 from bayesbandit.online.simulator.simulate import checkpoint_rounds
-from bayesbandit.validate import Array
 
-# Expected rewards and choices are compared at this many logged observations, or at three for each
-# feature; but with many arms at fewer, as each pair of the two costs a pass over the draws.
-POINTS, POINTS_PER_FEATURE, MOST_PAIRS, FEWEST_POINTS = 200, 3, 12_000, 8
 FIRST_CHECKPOINT = 100
 _ANSWERS = "verdict", "intervals", "decisions", "cause"
 
@@ -86,14 +78,14 @@ def compare(
     rows = replace(rows, propensity=logged_propensity(log))
     subject = Subject.of(log, rows, prior, half_life)
     sampling = Sampling(seed, draws, chains, progress and checkpoints is False)
-    request = Request(reference, sensor, sampling)
 
     def at(rounds: int) -> Comparison:
         part = rows.take(slice(rounds))
         if subject.half_life:
             part = replace(part, weight=log_weights(log, subject.half_life, rounds))
         with runtime.serial_blas():
-            return _compare(log, part, subject, request, prob)
+            examination = Examination(log, part, Request(reference, sensor, sampling, {}), prob)
+            return _compare(log, examination, subject, with_remedy=rounds == len(rows))
 
     if checkpoints is False:
         return at(len(rows))
@@ -116,23 +108,20 @@ def compare(
 
 
 def _compare(
-    log: xr.Dataset, rows: Rows, subject: Subject, request: Request, prob: float
+    log: xr.Dataset, examination: Examination, subject: Subject, with_remedy: bool
 ) -> Comparison:
-    check_request(rows, subject.prior, request)
-    closed, usual, rare = subject.posterior(rows), *_compared_rounds(rows)
-    points, pending = rows.take(usual), Pending.of(log, rows)
-    surveyed = survey(rows, subject.prior.shared, closed.link, points)
-    quantities = Quantities(closed, surveyed, points, from_log=subject.belief is not None)
-    fitted = fit_reference(surveyed, subject.prior, request, np.union1d(usual, rare))
-    tables = tabulate(quantities, fitted, usual, rare, prob)
-    answers = Answers(subject, quantities, pending, fitted, tables)
+    answers, rows, pending = examination.answers(subject), examination.rows, examination.pending
+    quantities, fitted, tables = answers.quantities, answers.fitted, answers.tables
+    closed, prob = answers.survey.closed.whole, examination.prob
+    remedy = find_remedy(examination, answers) if with_remedy else None
     coverage = xr.Dataset(
         {"coverage": (("arm", "quantity"), answers.coverage)},
         {"arm": rows.arms, "quantity": quantities.kinds},
     )
     found_unit = log.attrs.get(FOUND_UNIT) if "unit" in log else None
     return Comparison(
-        **in_words(answers)._asdict(),
+        **in_words(answers, remedy)._asdict(),
+        remedy=remedy.belief if remedy else None,
         **scope(answers)._asdict(),
         coefficients=tables.coefficients,
         rewards=tables.rewards,
@@ -152,15 +141,3 @@ def _compare(
         ),
         fit=fitted.tree,
     )
-
-
-def _compared_rounds(rows: Rows) -> tuple[Array, Array]:
-    """Evenly spread rounds; and one more for each feature that is the same in all of those."""
-    wanted = max(POINTS, POINTS_PER_FEATURE * len(rows.features))
-    rounds = rows.spaced(min(wanted, max(MOST_PAIRS // len(rows.arms), FEWEST_POINTS)))
-    # A wild row would swamp the summaries with a prediction that no one would believe.
-    wild = Terms(rows).outlying(rows.chosen[rounds])
-    rounds = rounds if wild.all() else rounds[~wild]
-    missed = np.flatnonzero(np.ptp(rows.chosen[rounds], axis=0) == 0)
-    differs = rows.chosen[:, missed] != rows.chosen[rounds[0], missed]
-    return rounds, differs.argmax(0)[differs.any(0)]

@@ -10,6 +10,8 @@ import xarray as xr
 
 from bayesbandit.display import Shown
 from bayesbandit.errors import InputError
+from bayesbandit.online.beliefs.belief import Belief
+from bayesbandit.records import from_record, to_json, to_record
 from bayesbandit.version import __version__
 
 _TABLES = "criteria", "coefficients", "rewards", "closed", "coverage", "pending", "history"
@@ -34,6 +36,9 @@ class Comparison(Shown):
         show: in the reward's units, and as a share of what there is to gain over uniform play.
     wasted
         The share of the data without which the reference would be as precise.
+    remedy
+        The simplest `Belief` that passes this check on this log: the judged one, if it did. None
+        where no belief that was tried does. `code` has the lines that put it to work.
     reason, advice
         Why, and what to change. `summary` joins them to the verdict.
     causes
@@ -87,6 +92,7 @@ class Comparison(Shown):
     rewards: xr.Dataset
     closed: xr.Dataset
     fit: xr.DataTree
+    remedy: Belief | None = None
     coverage: xr.Dataset | None = None
     pending: xr.Dataset | None = None
     history: xr.Dataset | None = None
@@ -100,6 +106,24 @@ class Comparison(Shown):
     def cause(self) -> str | None:
         """The likeliest cause of a verdict other than "adequate"."""
         return self.causes[0] if self.causes else None
+
+    @property
+    def code(self) -> str:
+        """Python that puts the remedy to work on `log`; empty if there is none."""
+        if self.remedy is None:
+            return ""
+        written = repr(self.remedy).replace("prior=Prior", "prior=bb.Prior")
+        if self.remedy.prior.sensor or "[…]" in written:  # Its arrays are too long to write out.
+            written = "result.remedy"
+        else:
+            written = f"bb.{written}"
+        half_life = self.closed.attrs.get("half_life")
+        forgetting = f", half_life={half_life:g}" if half_life else ""
+        return (
+            f"belief = {written}\n"
+            f"closed = bb.posterior(log, belief{forgetting})\n"
+            f'agent = bb.Agent.from_log(log, bb.Thompson(belief, explore="auto"){forgetting})'
+        )
 
     @property
     def scope(self) -> dict[str, tuple[str, ...]]:
@@ -123,7 +147,8 @@ class Comparison(Shown):
             "kl": self.coefficients.kl.mean(),
             "pareto_k": self.coefficients.pareto_k.max(),
         } | {name: self.fit.attrs[name] for name in ("rhat", "ess", "divergences")}
-        record = self._words() | {"summary": self.summary}
+        record = self._words() | {"summary": self.summary, "code": self.code}
+        record["remedy"] = self.remedy and repr(self.remedy)
         record |= {name: list(getattr(self, name)) for name in ("causes", *_SCOPE)}
         if self.pending is not None:
             shares = self.pending.share.to_series()
@@ -139,6 +164,7 @@ class Comparison(Shown):
         tree.attrs = self._words() | {"causes": " ".join(self.causes), "version": __version__}
         tree.attrs |= {name: getattr(self, name) for name in _FIGURES}
         tree.attrs |= {name: json.dumps(getattr(self, name)) for name in _SCOPE}
+        tree.attrs["remedy"] = to_json(to_record(self.remedy))
         return tree
 
     @classmethod
@@ -148,6 +174,7 @@ class Comparison(Shown):
         record |= {name: float(tree.attrs[name]) for name in _FIGURES}
         record |= {name: tuple(json.loads(tree.attrs[name])) for name in _SCOPE}
         record |= {name: tree[name].to_dataset() for name in _TABLES if name in tree}
+        record["remedy"] = from_record(json.loads(tree.attrs["remedy"]))
         return cls(**record, causes=tuple(tree.attrs["causes"].split()), fit=fit)
 
     def _words(self) -> dict[str, Any]:

@@ -32,13 +32,13 @@ def loss(quantities: Quantities, moved: Array | float = 0.0) -> Loss:
     """
     inverse, offered = LINKS[quantities.closed.link].inverse, quantities.offered
     at_points = slice(quantities.size + 1, None)
-    closed = quantities.of(quantities.closed.mean)[:, at_points].T
+    closed = quantities.at_points(quantities.closed.mean)
     chosen = shares(np.where(offered, closed, -np.inf))
 
     def regret(values: Array, played: Array) -> Array:
         return (np.where(offered, values, -np.inf).max(-1) - np.vecdot(values, played)).mean(-1)
 
-    values = inverse(quantities.of(quantities.survey.theta)[:, at_points].T) + moved
+    values = inverse(quantities.at_points(quantities.survey.theta)) + moved
     noise = np.stack([quantities.null(arm)[:, at_points] for arm in range(quantities.arms)], -1)
     apparent, null = regret(values, chosen), regret(inverse(closed + noise), chosen)
     return Loss(

@@ -85,7 +85,7 @@ def lone_reward(survey: Survey) -> Finding | None:
     problem, sandwich = survey.estimate.problem, survey.sandwich
     alone = sandwich.squares > thresholds.LEVERAGE * np.bincount(problem.block)[problem.block]
     alone &= sandwich.weight[problem.block] >= thresholds.SPARE_ROWS
-    if not alone.any() or np.unique(problem.r).size <= 2:
+    if not alone.any() or survey.link != "identity" or np.unique(problem.r).size <= 2:
         return None
     times = validate.listing(problem.rows.time[alone], 4)
     return Finding("outlying_reward", f"the reward at time {times} dwarfs all others of its arm")

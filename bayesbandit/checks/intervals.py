@@ -50,10 +50,14 @@ def forecast(quantities: Quantities, learns_noise: bool) -> Forecast:
 
     own_width = np.repeat(quantities.noise_ratio[:, None], len(quantities.kinds), axis=1)
     straight = survey.estimate.straight
-    if not quantities.from_log or closed.noise_sd is None:
+    if survey.closed.whole.working:
+        narrow, wide = (quantities.variances(each.root) for each in (survey.closed.narrow, closed))
+        ratio = np.divide(narrow, wide, out=np.ones(wide.shape), where=wide > 0)
+        own_width *= [quantities.by_kind(ratio[arm], arm) for arm in arms]
+    elif not quantities.from_log:
         root = straight.factor * np.sqrt(straight.var)[:, None, None]
         own_width = mean_square(np.sqrt(quantities.variances(root)))
-    inflation = _inflation(quantities, own_width, learns_noise)
+    inflation = _inflation(quantities, own_width, learns_noise and not survey.closed.has_own_fit)
 
     centre = quantities.of(closed.mean)
     gap = centre - quantities.of(survey.theta)

@@ -4,16 +4,8 @@ import numpy as np
 
 from bayesbandit.links import LINKS
 from bayesbandit.logs.schema import Rows
+from bayesbandit.online.beliefs.straightened import linear_map
 from bayesbandit.validate import Array
-
-RANK_TOLERANCE = 1e-9  # for features of unit length
-
-
-def linear_map(y: Array) -> Array:
-    """Y⁺ᵀ, for observations (..., point, feature): its transpose fits them by least squares."""
-    scale = np.linalg.norm(y, axis=-2, keepdims=True)
-    scale[scale == 0] = 1
-    return np.linalg.pinv(y / scale, rtol=RANK_TOLERANCE).mT / scale
 
 
 class LinearPart:

@@ -4,18 +4,15 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesbandit.checks.linear_part import linear_map
 from bayesbandit.checks.shape_free.resampling import Resampling
 from bayesbandit.checks.shape_free.search import Survey
 from bayesbandit.grouping import entry
 from bayesbandit.logs.schema import Rows
-from bayesbandit.online.beliefs.approximation import Approximation
 from bayesbandit.online.beliefs.gaussian import t_variance
+from bayesbandit.online.beliefs.straightened import linear_map
 from bayesbandit.validate import Array
 
 NULL_DRAWS = 1000  # of what noise alone would show, which gives its variance to within 12%
-# A curve's best linear fit is found at this many observations, or fewer with many arms.
-FIT_POINTS, FIT_PAIRS = 5000, 200_000
 ROUNDING = 1e-9  # Two correlation matrices that differ by less are the same.
 MEAN, EXPECTED = "mean reward", "expected rewards"
 
@@ -28,8 +25,9 @@ class Quantities:
     to account for any precision beyond the log's own.
     """
 
-    def __init__(self, closed: Approximation, survey: Survey, points: Rows, from_log: bool) -> None:
-        self.closed, self.survey, self.points, self.from_log = closed, survey, points, from_log
+    def __init__(self, survey: Survey, points: Rows, from_log: bool) -> None:
+        self.survey, self.points, self.from_log = survey, points, from_log
+        self.closed = survey.closed.linear
         self.arms, self.size = len(points.arms), len(points.features)
         self.block = entry(np.arange(self.arms), survey.estimate.problem.blocks)
         self.offered = points.offered
@@ -53,14 +51,12 @@ class Quantities:
     def maps(self) -> Array:
         """(arm, quantity, feature + term): each quantity is its row times θ."""
         estimate, maps = self.survey.estimate, []
-        log = estimate.problem.log
-        sample = log.take(log.spaced(max(min(FIT_POINTS, FIT_PAIRS // self.arms), 3 * self.size)))
         for arm in range(self.arms):
             at_points = estimate.now(self.points.by_arm[:, arm], arm)
             coefficients = np.eye(self.size, at_points.shape[1])
             if estimate.terms:
+                sample = self.survey.closed.sample
                 y = sample.by_arm[sample.offered[:, arm], arm]
-                y = y[~estimate.problem.terms.outlying(y)]
                 coefficients[:, self.size :] = (
                     linear_map(y).T @ estimate.now(y, arm)[:, self.size :]
                 )
@@ -81,13 +77,21 @@ class Quantities:
     @cached_property
     def claimed(self) -> Array:
         """(arm, quantity): the closed form's variances."""
-        return self.variances(
-            self.closed.root * np.sqrt(t_variance(self.closed.dof))[:, None, None]
-        )
+        whole, inflation = self.survey.closed.whole, t_variance(self.closed.dof)[:, None]
+        variances = self.variances(self.closed.root)
+        if whole.curve:
+            variances[:, self.size + 1 :] = (whole.loadings(self.points.y) ** 2).sum(-1).T
+        return variances * inflation
+
+    def at_points(self, theta: Array) -> Array:
+        """(point, arm): the scores under θ, with the closed form's own curve."""
+        return self.of(theta)[:, self.size + 1 :].T + self.survey.closed.bend(self.points.y)
 
     @cached_property
     def noise_ratio(self) -> Array:
         """(arm,): the residual variance over the one that a belief assumes."""
+        if self.survey.closed.whole.working:  # The residuals are in its own SDs.
+            return self.survey.estimate.straight.var[self.block]
         if not self.from_log or self.closed.noise_sd is None:
             return np.ones(self.arms)
         assumed = self.closed.noise_sd[self.closed.blocks(self.arms)] ** 2
@@ -106,7 +110,7 @@ class Quantities:
         inflation = 1 + sum(each.shown.mean() for each in survey.inflations)
         for block in range(len(straight.var) if self.from_log else 0):
             ours = straight.var[block] * straight.factor[block].T @ straight.factor[block]
-            root = self.closed.root[entry(block, len(self.closed.root))]
+            root = survey.closed.narrow.root[entry(block, len(self.closed.root))]
             theirs = self.noise_ratio[block] * root.T @ root
             sd = np.sqrt(np.maximum(np.diag(ours), np.diag(theirs))).clip(1e-150)
             if np.abs(gap := (ours - theirs) / np.outer(sd, sd)).max() > ROUNDING:

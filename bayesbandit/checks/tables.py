@@ -11,8 +11,9 @@ from bayesbandit.checks.linear_part import LinearPart
 from bayesbandit.checks.quantities import Quantities
 from bayesbandit.checks.references.fitted import Fitted
 from bayesbandit.checks.shape_free.resampling import Resampling
-from bayesbandit.grouping import chunks
+from bayesbandit.grouping import chunks, entry
 from bayesbandit.links import LINKS
+from bayesbandit.online.beliefs.straightened import linear_map
 from bayesbandit.validate import Array
 
 WORKSPACE = 2**20  # draws × observations × arms that are held at a time
@@ -31,7 +32,7 @@ def tabulate(
     quantities: Quantities, fitted: Fitted, usual: Array, rare: Array, prob: float
 ) -> Tables:
     """At the `usual` rounds; and at the `rare` ones, if coefficients must be read from rounds."""
-    closed, survey = quantities.closed, quantities.survey
+    survey, closed = quantities.survey, quantities.survey.closed.whole
     rows = survey.estimate.problem.log
     eta, means = (fitted.eta, fitted.means) if fitted.confirmed else _shape_free(quantities, fitted)
     rounds = usual if eta is not None else np.union1d(usual, rare)
@@ -52,7 +53,9 @@ def tabulate(
     if linear or not fitted.confirmed:
         kept = ("sample", "arm", "feature"), eta[:: -(-len(eta) // KEPT_DRAWS)].copy()
         fitted.tree["linear_part"] = xr.Dataset({"eta": kept}, rows.coords)
-    coefficients = coefficient_table(closed, eta, rows, prob, known)
+    coefficients = coefficient_table(quantities.closed, eta, rows, prob, known)
+    if closed.curve:
+        fitted.tree["closed_linear_part"] = quantities.closed.to_dataset(prob)
     if survey.units:
         excess = survey.sandwich.clustered(survey.units.group).estimate[quantities.block]
         inflation = np.sqrt((1 + excess[:, : quantities.size]).clip(0))
@@ -67,10 +70,37 @@ def _shape_free(quantities: Quantities, fitted: Fitted) -> tuple[Array, Callable
     rng = np.random.default_rng(int(fitted.tree.attrs["seed"]))
     theta = Resampling(survey, fitted.draws, rng).of_all()
     theta += survey.theta - theta.mean(0)
+    whole, linear = survey.closed.whole, survey.closed.linear
+    # A closed form's own curve is kept, with its uncertainty.
+    own = np.zeros((0, *whole.mean.shape))
+    if whole.curve:
+        own = whole.mean + np.vecmat(
+            rng.standard_normal((fitted.draws, *whole.mean.shape)), whole.root
+        )
+
+    def bend(rounds: Array, arm: int) -> Array | float:
+        if not whole.curve:
+            return 0.0
+        block, y = entry(arm, len(whole.mean)), rows.by_arm[rounds, arm]
+        sample = survey.closed.sample
+        seen = sample.by_arm[sample.offered[:, arm], arm]
+        gradient = whole.curve.gradient(y[:, None], whole.mean[[block]])[:, 0]
+        gradient = (
+            gradient
+            - y
+            @ linear_map(seen).T
+            @ whole.curve.gradient(seen[:, None], whole.mean[[block]])[:, 0]
+        )
+        centre = whole.curve.score(y[:, None], whole.mean[[block]])[:, 0] - y @ linear.mean[block]
+        return centre + (own[:, block] - whole.mean[block]) @ gradient.T
 
     def means(rounds: Array) -> Array:
         designs = [survey.estimate.now(rows.by_arm[rounds, arm], arm) for arm, _ in arms]
-        return inverse(np.stack([theta[:, block] @ designs[arm].T for arm, block in arms], -1))
+        return inverse(
+            np.stack(
+                [theta[:, block] @ designs[arm].T + bend(rounds, arm) for arm, block in arms], -1
+            )
+        )
 
     maps = quantities.maps[:, : quantities.size]
     return np.stack([theta[:, block] @ maps[arm].T for arm, block in arms], 1), means

@@ -6,9 +6,10 @@ import numpy as np
 
 from bayesbandit import validate
 from bayesbandit.checks import thresholds
-from bayesbandit.checks.advice import MOST_NAMED, advice
+from bayesbandit.checks.advice import MOST_NAMED, advice, amount
 from bayesbandit.checks.answers import Answers
 from bayesbandit.checks.causes import causes
+from bayesbandit.checks.remedy import Remedy
 
 NOTHING = 0.0005  # A smaller share of the gain would be printed as 0.0%.
 
@@ -23,7 +24,7 @@ class Verdict(NamedTuple):
     direction: str
 
 
-def in_words(answers: Answers) -> Verdict:
+def in_words(answers: Answers, remedy: Remedy | None) -> Verdict:
     """The first sentence says whether the intervals hold, and what the decisions lose."""
     verdict, found, fitted = answers.verdict, causes(answers), answers.fitted
     sentences = [f"{_intervals(answers)}, and {_decisions(answers)}."]
@@ -37,7 +38,7 @@ def in_words(answers: Answers) -> Verdict:
         opening = "The likely cause is that" if verdict == "inadequate" else "That is because"
         details = "; also, ".join(finding.detail for finding in found[:MOST_NAMED])
         sentences.append(f"{opening} {details}.")
-    step = advice(found, answers)
+    step = advice(found, answers, remedy)
     if problems := fitted.tree.attrs["problems"]:
         sentences.append(f"The reference's MCMC fit cannot be relied on: {problems}.")
         draws = 4 * fitted.tree["posterior"].sizes["draw"]
@@ -85,10 +86,8 @@ def _decisions(answers: Answers) -> str:
         return "the log cannot show what the decisions lose"
     if loss.share < NOTHING or not loss.shown:
         return "the decisions lose nothing beyond what noise would"
-    amount = np.format_float_positional(loss.lost, 2, unique=False, fractional=False, trim="-")
-    size = (
-        f"{amount} of reward a round, {loss.share:.1%} of what there is to gain over uniform play"
-    )
+    share = f"{loss.share:.1%} of what there is to gain over uniform play"
+    size = f"{amount(loss.lost)} of reward a round, {share}"
     safe = answers.decisions == "safe"
     return f"the decisions are safe: they lose {size}" if safe else f"the decisions lose {size}"
 

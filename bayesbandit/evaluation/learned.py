@@ -38,7 +38,7 @@ def means(target: Learned, rows: Rows, seed: int, progress: bool) -> Array:
     places = positions(rows.arms, target["arm"].values)
     if not (known := places >= 0).any():
         raise InputError("the target's posterior has none of the log's arms")
-    rows = with_features(rows, target["feature"].values)
+    rows = with_features(rows, np.asarray(Approximation.from_dataset(target).inputs))
     if again:
         belief = as_belief(from_record(json.loads(target.attrs["prior"])))
         closed = belief.solve(rows.take(slice(count)))

@@ -61,11 +61,19 @@ def closed_valuer(rows: Rows, belief: Belief, judged: slice) -> Valuer:
         used, gradient = np.flatnonzero(weights.any(0)), np.zeros(closed.mean.shape)
         scaled = np.broadcast_to(weights * slope, means.shape)
         for arm in used.tolist():
-            gradient[entry(arm, len(gradient))] += scaled[:, arm] @ rows.by_arm[:, arm] / len(rows)
+            gradient[entry(arm, len(gradient))] += (
+                scaled[:, arm] @ _gradient(closed, rows, arm) / len(rows)
+            )
         var = (np.matvec(closed.root, gradient) ** 2).sum(1) @ t_variance(closed.dof)
         return np.vecdot(weights[:, used], means[:, used]), float(var)
 
     return value
+
+
+def _gradient(closed: Approximation, rows: Rows, arm: int) -> Array:
+    """(round, coefficient): of one arm's score."""
+    y, eta = rows.by_arm[:, arm], closed.mean[[entry(arm, len(closed.mean))]]
+    return closed.curve.gradient(y[:, None], eta)[:, 0] if closed.curve else y
 
 
 def fitted_valuer(tree: xr.DataTree, rows: Rows) -> Valuer:

@@ -12,6 +12,7 @@ from scipy.linalg import block_diag
 from bayesbandit.errors import InputError
 from bayesbandit.grouping import chunks, entry, members_by_block
 from bayesbandit.logs.schema import Rows
+from bayesbandit.logs.terms.expansion import Expansion
 from bayesbandit.logs.units import Units, returning_units
 from bayesbandit.offline.effects import cost
 from bayesbandit.offline.families.registry import FAMILIES
@@ -21,11 +22,10 @@ from bayesbandit.offline.terms import Terms
 from bayesbandit.online.beliefs.belief import pooled
 from bayesbandit.online.beliefs.normal.model import Solution, conjugate_solution
 from bayesbandit.online.beliefs.normal.scaling import NOISE_WEIGHT
-from bayesbandit.online.beliefs.prior import FixedPrior, Prior
+from bayesbandit.online.beliefs.prior import LINK_UNIT, FixedPrior, Prior
 from bayesbandit.validate import Array
 
 MAX_COEFFICIENTS = 20_000
-LINK_UNIT = 1.5  # stands in for the reward's SD in the prior, on the logit and log scales
 NOISE_SLOPE_SD = 0.5  # in log noise SD for one SD of a feature
 TYPICAL_SPREAD = 0.7  # the prior median of a coefficient of variation
 SCALE_LOG_SD, SPREAD_LOG_SD = 0.5, 1.0  # the log-normal priors' SDs: of a noise scale, and of that
@@ -221,7 +221,12 @@ class Problem:
 
     def _bends(self, y: Array) -> Array:
         bends = self.terms.bends(y, self.reference.curved, self.reference.bumps)
-        return np.hstack([np.ones((len(y), int(self.reference.baseline))), *bends])
+        own = [self._expansion(y)] if self.reference.terms else []
+        return np.hstack([np.ones((len(y), int(self.reference.baseline))), *bends, *own])
+
+    @cached_property
+    def _expansion(self) -> Expansion:
+        return Expansion.fitted(self.reference.terms, self.log)
 
     @cached_property
     def _straightening(self) -> Array:

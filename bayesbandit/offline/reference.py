@@ -5,6 +5,7 @@ from typing import Any
 
 from bayesbandit import validate
 from bayesbandit.errors import InputError
+from bayesbandit.logs.terms.formula import check_syntax
 from bayesbandit.offline.families.registry import FAMILIES
 from bayesbandit.online.beliefs.belief import as_belief, pooled
 from bayesbandit.online.beliefs.prior import Prior
@@ -36,6 +37,8 @@ class Reference(Setting):
     pooling
         "none", "partial" or "shared". By default the prior or the log says.
         It must not contradict the prior.
+    terms
+        A formula, as in `Belief`. Its columns join the features in the main predictor.
     noise_by
         Features with which the noise SD varies.
     baseline
@@ -64,6 +67,7 @@ class Reference(Setting):
     sensor: AnySensor | None = None
     prior: Prior = field(default_factory=Prior)
     pooling: str | None = None
+    terms: str | None = None
     noise_by: Any = ()
     baseline: bool = False
     curved: Any = ()
@@ -81,6 +85,8 @@ class Reference(Setting):
             )
         if self.pooling is not None:
             validate.one_of("pooling", self.pooling, ("none", "partial", "shared"))
+        if self.terms is not None:
+            check_syntax(self.terms)
         if self.change_at is not None:
             settle(self, change_at=validate.whole("change_at", self.change_at))
         settle(
@@ -122,7 +128,7 @@ class Reference(Setting):
     @property
     def bends(self) -> bool:
         """Whether the mean has terms that are not linear in y."""
-        return bool(self.baseline or self.curved or self.bumps)
+        return bool(self.baseline or self.curved or self.bumps or self.terms)
 
     @property
     def extended(self) -> bool:
@@ -146,6 +152,7 @@ class Reference(Setting):
             self.units and "effects for each unit, and for each unit and arm",
             self.noise_by and f"noise that varies with {validate.listing(self.noise_by, 3)}",
             self.baseline and "an intercept",
+            self.terms and f"the terms {self.terms}",
             bent and f"a mean that bends with {validate.listing(bent, 3)}",
             self.bumps and f"{self.bumps} local terms",
             self.change_at and f"a change after round {self.change_at:,}",

@@ -107,6 +107,9 @@ def _add_check(check: argparse.ArgumentParser) -> None:
     add = group.add_mutually_exclusive_group().add_argument
     add("--paper", type=float, metavar="V", help="Algorithm 1 with noise SD V")
     add("--posterior", type=Path, metavar="FILE", help="any system's: .nc, .json or .npz")
+    group.add_argument("--family", metavar="NAME", help="a belief's, such as bernoulli")
+    group.add_argument("--terms", metavar="FORMULA", help="a belief's, such as '. + s(age)'")
+    group.add_argument("--pooling", choices=("none", "partial", "shared"), help="a belief's")
     group.add_argument("--half-life", type=float, metavar="N", help="forgetting, in decisions")
     add = check.add_argument_group("the comparison").add_argument
     add("--draws", type=int, metavar="N", help="in each MCMC chain; default: 1,000 or more")

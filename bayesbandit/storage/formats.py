@@ -43,15 +43,20 @@ def upgrade(tree: xr.DataTree, version: int) -> xr.DataTree:
 
 
 def _from_2(tree: xr.DataTree) -> None:
-    """A fit had no effects for units, and a comparison gave only its verdict."""
+    """Neither a fit nor an agent had effects for units, and a comparison gave only its verdict."""
     for node in tree.subtree:
         if "rhat" in node.attrs and "reference" in node.attrs:  # a fit
             record = json.loads(node.attrs["reference"])
             node.attrs["reference"] = json.dumps(record | {"units": False})
+        if "policy" in node.attrs and ("unit" in node or "pending_unit" in node):  # an agent's log
+            policy = json.loads(node.attrs["policy"])
+            policy["prior"] = {"type": "Belief", "prior": policy["prior"], "units": False}
+            node.attrs["policy"] = json.dumps(policy)
         if "verdict" in node.attrs and "closed" in node.children:  # a comparison
             node.attrs |= dict.fromkeys(("intervals", "decisions"), "unknown")
             node.attrs |= dict.fromkeys(("tested", "untested", "assumed"), "[]")
             node.attrs |= dict.fromkeys(("wasted", "share_lost"), float("nan"))
+            node.attrs["remedy"] = "null"
             node.attrs["reward_lost"] = float(node["rewards"]["reward_lost"].mean())
 
 

@@ -50,6 +50,7 @@ def sweep(
     grid: Mapping[str, Iterable[Any]] | None = None,
     checkpoints: Iterable[int] | None = None,
     prob: float = 0.9,
+    batch: int = 1,
     store: PathLike | None = None,
     client: Any = None,
     progress: bool = True,
@@ -65,7 +66,7 @@ def sweep(
         As in `simulate`. An entry may also be a function from a world to a policy.
     grid
         The values of each of the function's arguments. Each becomes a dimension.
-    checkpoints, prob
+    checkpoints, prob, batch
         As in `simulate`. Results are kept only at the checkpoints.
     store
         A zarr folder, which gets each cell as it ends. The same call then resumes from it, with
@@ -105,6 +106,7 @@ def sweep(
         cells[cell] = [_scenario(make(**point, **own), policies) for own in seeds]
     result = _blank(cells, coords, tuple(grid))
     result.attrs = {"prob": prob, "seed": validate.storable(seed), "version": __version__}
+    result.attrs["batch"] = validate.whole("batch", batch)
     if kept:
         for cell in kept.resume(result, tuple(grid), _settings(result, cells)):
             del cells[cell]
@@ -130,7 +132,15 @@ def _fill(
         for cell, scenarios in cells.items():
             for replicate in range(replicates):
                 scenario = scenarios[replicate % len(scenarios)]
-                settings = scenario, replicate, seed, times, result.prob, None if client else stop
+                settings = (
+                    scenario,
+                    replicate,
+                    seed,
+                    times,
+                    result.prob,
+                    result.batch,
+                    None if client else stop,
+                )
                 arms = [place[arm] for arm in scenario.world.arms]
                 yield (cell, replicate, arms), partial(_play, *settings)
 
@@ -207,6 +217,7 @@ def _settings(result: xr.Dataset, cells: Mapping[Cell, list[Scenario]]) -> dict[
     return {
         "seed": str(result.seed),
         "prob": str(result.prob),
+        "batch": str(result.batch),
         "version of bayesbandit": __version__,
         "replicates": labels.pop("replicate"),
         "horizon or checkpoints": labels.pop("time"),
@@ -223,6 +234,7 @@ def _play(
     seed: int,
     times: Array,
     prob: float,
+    batch: int,
     stop: threading.Event | None,
 ) -> dict[str, Array]:
     """One replicate's results, each (policy, time[, arm])."""
@@ -235,13 +247,15 @@ def _play(
         replicates=only,
         seed=seed,
         checkpoints=times,
+        prob=prob,
+        batch=batch,
         stop=stop or threading.Event(),
     )
     with runtime.serial_blas():  # A worker of a cluster has not been told.
         job.run(0)
     if job.stop.is_set():
         return {}
-    kept, starts = job.kept(prob), np.append(0, times[:-1])
+    kept, starts = job.kept(), np.append(0, times[:-1])
     inside = (kept["eta_lower"] <= world.eta) & (world.eta <= kept["eta_upper"])
     return {
         "regret": job.outcomes.regret[:, 0, times - 1],

@@ -32,6 +32,7 @@ class Request(NamedTuple):
     reference: Any
     sensor: AnySensor | None
     sampling: Sampling
+    fits: dict[Reference, Any]  # those of this log so far, which the search for a remedy can reuse
 
 
 def check_request(rows: Rows, prior: Prior, request: Request) -> None:
@@ -45,16 +46,16 @@ def check_request(rows: Rows, prior: Prior, request: Request) -> None:
 
 def fit_reference(survey: Survey, prior: Prior, request: Request, rounds: Array) -> Fitted:
     """For a closed form with `prior`. `means` will be asked only about `rounds`."""
-    (reference, sensor, sampling), rows = request, survey.estimate.problem.log
+    (reference, sensor, sampling, fits), rows = request, survey.estimate.problem.log
     if isinstance(reference, pm.Model):
         if sensor is not None:
             raise InputError("a model of your own is used as it is, so it takes no sensor")
         return sample_own(reference, survey, sampling, rounds)
     if reference is None:
-        return _automatic(survey, prior, sensor or prior.sensor, sampling)
+        return _automatic(survey, prior, sensor or prior.sensor, request)
     base = Reference(prior=Prior(shared=prior.shared, learn=prior.learn))
     reference = _named(reference, base, prior, sensor)
-    fitted = sample(Pilot(Problem(rows, reference)), survey, sampling)
+    fitted = sample(Pilot(Problem(rows, reference)), survey, sampling, fits)
     if FAMILIES[reference.family].conjugate:
         fitted.misfit = None
     elif fitted.misfit is None and not _nonlinear_sensor(reference.sensor):
@@ -89,9 +90,7 @@ def _named(reference: Any, base: Reference, prior: Prior, sensor: AnySensor | No
     return replace(reference, prior=replace(reference.prior, sensor=prior.sensor))
 
 
-def _automatic(
-    survey: Survey, prior: Prior, sensor: AnySensor | None, sampling: Sampling
-) -> Fitted:
+def _automatic(survey: Survey, prior: Prior, sensor: AnySensor | None, request: Request) -> Fitted:
     """The first to be confirmed of: the model with the sensor, the selected one, and the plain."""
     rows, plain = survey.estimate.problem.log, plain_model(survey, prior.learn)
     sources = {each.source for each in survey.dependence}
@@ -99,7 +98,7 @@ def _automatic(
     def fitted(pilot: Pilot) -> Fitted:
         if UNITS in sources and pilot.problem.effects_are_quick:
             pilot = Pilot(Problem(rows, replace(pilot.problem.reference, units=True)))
-        return sample(pilot, survey, sampling)
+        return sample(pilot, survey, request.sampling, request.fits)
 
     unsuited, result = sensor and _unsuited(sensor, rows), None
     if not (survey.reweighting or sources - {UNITS}):  # No model here allows for those.

@@ -10,6 +10,7 @@ from bayesbandit.checks.findings import Finding
 from bayesbandit.checks.scores import NEGLIGIBLE
 from bayesbandit.checks.shape_free.search import Survey
 from bayesbandit.grouping import chunks, summing
+from bayesbandit.links import LINKS
 from bayesbandit.validate import Array
 
 CHUNK = 20_000  # rows at a time
@@ -30,7 +31,8 @@ def disagreement(
     narrower than the sandwich either, where that is wider than even, independent noise makes it.
     """
     estimate, problem, columns = survey.estimate, survey.estimate.problem, []
-    scale = estimate.root_weight / estimate.straight.root_weight**2  # as of a residual
+    slope = LINKS[survey.link].slope(survey.straight_predictor).clip(1e-150)
+    scale = estimate.root_weight / slope  # what makes a residual of a difference in rewards
     for rows in (rows for rows in problem.members if len(rows)):
         basis, constant = estimate.basis[rows], estimate.root_weight[rows]
         mean = basis @ (constant @ basis)

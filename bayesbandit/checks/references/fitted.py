@@ -52,9 +52,13 @@ class Fitted:
         return not (self.misfit or self.tree.attrs["problems"])
 
 
-def sample(pilot: Pilot, survey: Survey, sampling: Sampling) -> Fitted:
-    """One of our own models."""
-    problem, tree = pilot.problem, fit.run(pilot, sampling)
+def sample(
+    pilot: Pilot, survey: Survey, sampling: Sampling, fits: dict[Reference, xr.DataTree]
+) -> Fitted:
+    """One of our own models, unless it is among the `fits` of this log already."""
+    if (problem := pilot.problem).reference not in fits:
+        fits[problem.reference] = fit.run(pilot, sampling)
+    tree = fits[problem.reference].copy()
     predictions, log, reference = Predictions.of(problem, tree), problem.log, problem.reference
 
     def means(rounds: Array) -> Array:

@@ -26,10 +26,14 @@ class Selection(NamedTuple):
 
 
 def plain_model(survey: Survey, learn: bool | None) -> Reference:
-    """The model that assumes no shape beyond what the rewards' values demand. Normal noise gets the
-    terms that the survey has found; another family's are for its own tests to find."""
+    """The model that assumes no shape beyond what the rewards' values demand. It has the closed
+    form's terms. Normal noise gets those that the survey has found; another family's are for its
+    own tests to find."""
     problem = survey.estimate.problem
-    found = replace(problem.reference, prior=replace(problem.reference.prior, learn=learn))
+    prior, curve = replace(problem.reference.prior, learn=learn), survey.closed.whole.curve
+    found = replace(
+        problem.reference, prior=prior, terms=curve.expansion.formula if curve else None
+    )
     for family in FAMILIES.values():
         if family.demanded_by(problem.r):
             return _with_family(found, family.name)

@@ -69,7 +69,8 @@ class LinkTest:
             return low + span * inverse(index(y, arm))[:, None]
 
         curved = low + span * inverse(index.left_out.clip(*index.range))
-        lowered = (problem.r - self.index.left_out) ** 2 - (problem.r - curved) ** 2
+        straight = self.straight.residual / self.straight.root_weight / (1 - self.index.leverage)
+        lowered = (straight**2 - (problem.r - curved) ** 2) * self.straight.root_weight**2
         gain = problem.rows.weights @ (lowered / self.straight.var[problem.block])
         detail = f"the mean reward follows a {name} link, and not a straight line"
         return Candidate(Finding("wrong_link", detail, {}, columns, name), float(gain))
@@ -98,7 +99,8 @@ class _Index:
         leverage = problem.rows.weights * fit.root_weight**2
         for members, factor in zip(problem.members, fit.factor, strict=True):
             leverage[members] *= ((y[members] @ factor.T) ** 2).sum(1)
-        own = leverage / (1 - leverage.clip(max=MOST_LEVERAGE)) * fit.residual / fit.root_weight
+        self.leverage = leverage = leverage.clip(max=MOST_LEVERAGE)
+        own = leverage / (1 - leverage) * fit.residual / fit.root_weight
         fitted = np.vecdot(y, fit.mean[problem.block])
         self.left_out, self.range = fitted - own, np.quantile(fitted, [TAIL, 1 - TAIL])
         played = [

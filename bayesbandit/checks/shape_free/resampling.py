@@ -59,7 +59,10 @@ class Resampling:
         estimate, straight, errors = self.estimate, self.estimate.straight, self.of_corrections()
         share = estimate.spare / (estimate.spare + thresholds.SPARE_ROWS)
         share = share.clip(max=MOST_SANDWICH) * bool(self.survey.inflations)
-        sd = np.sqrt((1 - share) * straight.var * t_variance(estimate.problem.closed.gaussian.dof))
+        alike = 1 + sum(each.shown.mean(1) for each in self.survey.dependence)
+        sd = np.sqrt(
+            (1 - share) * alike * straight.var * t_variance(estimate.problem.closed.gaussian.dof)
+        )
         for block, rows in enumerate(estimate.problem.members):
             whitened = sd[block] * self.rng.standard_normal((self.count, self.size))
             if share[block]:

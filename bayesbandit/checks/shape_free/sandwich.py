@@ -34,7 +34,7 @@ class Sandwich:
         remembered = np.sqrt(problem.rows.weights)
         for block, rows in enumerate(problem.members):
             spread = np.linalg.norm(estimate.noise[rows] / remembered[rows])
-            if estimate.spare[block] < LEAST_SPARE or not spread:
+            if estimate.spare[block] < LEAST_SPARE or not spread or not np.ptp(problem.r[rows]):
                 continue
             y = points.by_arm[:, block] if problem.blocks > 1 else points.chosen
             wanted = np.vstack([np.eye(size), y.mean(0), y[np.arange(POINTS) * len(y) // POINTS]])

@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesbandit import validate
 from bayesbandit.checks import thresholds
+from bayesbandit.checks.closed_form import ClosedForm
 from bayesbandit.checks.findings import Finding
 from bayesbandit.checks.scores import Residuals
 from bayesbandit.checks.shape_free.confounding import Reweighting, confounding
@@ -23,7 +24,7 @@ from bayesbandit.checks.shape_free.dependence import (
 from bayesbandit.checks.shape_free.estimate import Estimate
 from bayesbandit.checks.shape_free.link import LinkTest
 from bayesbandit.checks.shape_free.sandwich import Sandwich
-from bayesbandit.checks.shape_free.straight import straight_fit
+from bayesbandit.checks.shape_free.straight import fit_beside
 from bayesbandit.checks.structure import mean_structure, where
 from bayesbandit.logs.schema import Rows
 from bayesbandit.offline.problem import Problem
@@ -42,7 +43,7 @@ MANY_UNITS = 100  # From here, tests lose little by respecting units that seem n
 class Survey:
     """All that the tests found, with the estimate that allows for it."""
 
-    link: str
+    closed: ClosedForm
     estimate: Estimate
     sandwich: Sandwich
     kinds: list[list[Grouping]]  # those that were tested
@@ -51,6 +52,19 @@ class Survey:
     reweighting: Reweighting | None
     refits: list[Finding]  # those that changed the straight fit's rows or blocks
     lone_rows: Finding | None
+
+    @property
+    def link(self) -> str:
+        """The closed form's."""
+        return self.closed.link
+
+    @property
+    def straight_predictor(self) -> Array:
+        """(row,): the one at which the straight fit's weights were taken."""
+        problem = self.estimate.problem
+        if self.closed.has_own_fit:
+            return self.closed.whole.at_played(problem.rows)
+        return np.vecdot(problem.rows.chosen, self.estimate.straight.mean[problem.block])
 
     @property
     def inflations(self) -> list[Inflation]:
@@ -82,21 +96,22 @@ class Survey:
         return sum((shift for _, shift in self.corrections), straight)
 
 
-def survey(rows: Rows, shared: bool | None, link: str, points: Rows) -> Survey:
-    """For a closed form with `link`, whose expected rewards matter at `points`."""
+def survey(closed: ClosedForm, shared: bool | None, points: Rows) -> Survey:
+    """For a closed form whose expected rewards matter at `points`."""
+    rows = closed.rows
     problem = Problem(rows, Reference(prior=Prior(shared=shared), units=False))
-    plain = Estimate(problem, straight_fit(problem, link))
+    plain = Estimate(problem, fit_beside(problem, closed))
     wild, lone = _outliers(plain)
     if wild:
         problem = Problem(rows, replace(problem.reference, **wild.extension))
-        plain = Estimate(problem, straight_fit(problem, link))
+        plain = Estimate(problem, fit_beside(problem, closed))
     kinds, sandwich = groupings(problem), Sandwich(plain, points)
     alike = dependence(sandwich, kinds)
 
     # A bend makes rounds with equal features alike, and drift those close in time. So the mean
     # first gets its chance to explain those two. If it cannot, its tests must respect them.
     def grown(respected: list[Inflation]) -> tuple[Sandwich, list[Finding], list[Inflation]]:
-        estimate, refits = _grow(plain, link, _respected(kinds, respected))
+        estimate, refits = _grow(plain, closed, _respected(kinds, respected))
         if estimate is plain:
             return sandwich, refits, alike
         return (after := Sandwich(estimate, points)), refits, dependence(after, kinds)
@@ -115,7 +130,7 @@ def survey(rows: Rows, shared: bool | None, link: str, points: Rows) -> Survey:
     if (propensity := estimate.problem.rows.propensity) is not None:
         weighted = confounding(estimate, _residuals(estimate, groups), propensity)
     refits, uneven = [wild, *refits] if wild else refits, _uneven(after, groups)
-    return Survey(link, estimate, after, kinds, left, uneven, weighted, refits, lone)
+    return Survey(closed, estimate, after, kinds, left, uneven, weighted, refits, lone)
 
 
 def _residuals(estimate: Estimate, groups: Sequence[Array] = ()) -> Residuals:
@@ -124,10 +139,12 @@ def _residuals(estimate: Estimate, groups: Sequence[Array] = ()) -> Residuals:
     return Residuals(problem, design, straight.residual, straight.root_weight, groupings=groups)
 
 
-def _grow(estimate: Estimate, link: str, groups: list[Array]) -> tuple[Estimate, list[Finding]]:
+def _grow(
+    estimate: Estimate, closed: ClosedForm, groups: list[Array]
+) -> tuple[Estimate, list[Finding]]:
     """Add the strongest finding's terms until no test finds more."""
     problem, straight, refits = estimate.problem, estimate.straight, []
-    link_test = LinkTest(problem, link, straight)
+    link_test = LinkTest(problem, closed.link, straight)
     for _ in range(MOST_STEPS):
         linked = any(term.cause == "wrong_link" for term in estimate.terms)
         finding = mean_structure(
@@ -145,8 +162,8 @@ def _grow(estimate: Estimate, link: str, groups: list[Array]) -> tuple[Estimate,
             estimate = Estimate(problem, straight, [*estimate.terms, finding])
         else:
             refits.append(finding)
-            estimate = Estimate(problem, straight := straight_fit(problem, link), estimate.terms)
-            link_test = LinkTest(problem, link, straight)
+            estimate = Estimate(problem, straight := fit_beside(problem, closed), estimate.terms)
+            link_test = LinkTest(problem, closed.link, straight)
     return estimate, refits
 
 

@@ -4,6 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesbandit.checks import thresholds
+from bayesbandit.checks.closed_form import ClosedForm
+from bayesbandit.checks.scores import events
+from bayesbandit.grouping import entry
 from bayesbandit.links import LINKS
 from bayesbandit.offline.problem import Problem
 from bayesbandit.online.beliefs.gaussian import roots
@@ -22,8 +26,8 @@ class Straight(NamedTuple):
     mean: Array  # (block, feature)
     factor: Array  # (block, feature, feature)
     var: Array  # (block,)
-    root_weight: Array  # (row,): the SD that the link gives a reward, up to a factor
-    residual: Array  # (row,): Pearson's, the reward less its mean over that
+    root_weight: Array  # (row,): dm/ds over the reward's SD, up to a factor
+    residual: Array  # (row,): Pearson's, the reward less its mean, over that SD
     unit: float  # the size of a large effect
 
 
@@ -36,6 +40,44 @@ def straight_fit(problem: Problem, link: str, reward: Array | None = None) -> St
     return Straight(
         closed.mean, roots(closed), closed.var, np.ones(len(rows)), residual, problem.unit
     )
+
+
+def fit_beside(problem: Problem, closed: ClosedForm) -> Straight:
+    """The straight fit that `closed` is judged by. One with a fit of its own keeps its curve and
+    its weights, and takes one step of Fisher's scoring under a weak prior."""
+    if not closed.has_own_fit:
+        return straight_fit(problem, closed.link)
+    rows, link, working = problem.rows, LINKS[closed.link], closed.whole.working
+    predictor, identity = closed.whole.at_played(rows), closed.link == "identity"
+    slope = link.slope(predictor).clip(1e-150)
+    error = (working.reward[problem.round] if working else rows.reward) - link.inverse(predictor)
+    variance = (
+        working.variance[problem.round] if working else slope * (np.mean(error**2 / slope) or 1)
+    )
+    root_weight, residual = slope / np.sqrt(variance), error / np.sqrt(variance)
+    unit = problem.unit if identity else LINK_SD
+    scale = problem.closed.prior.factor * unit / problem.closed.spread[-1]
+    mean = closed.linear.mean[entry(np.arange(problem.blocks), len(closed.linear.mean))]
+    factor, var = np.empty((problem.blocks, *scale.shape)), np.ones(problem.blocks)
+    for block, members in enumerate(problem.members):
+        x, weight = (
+            rows.chosen[members] @ scale.T * root_weight[members, None],
+            rows.weights[members],
+        )
+        values, vectors = np.linalg.eigh((x.T * weight) @ x)
+        root = (vectors / np.sqrt(values.clip(0) + 1)).T
+        step = (weight * residual[members]) @ x @ root.T @ root
+        mean[block], factor[block] = mean[block] + step @ scale, root @ scale
+        residual[members] -= x @ step
+        spare = problem.count[block] - (values.clip(0) / (values.clip(0) + 1)).sum()
+        # Rewards of 0 or 1 can have no other variance, and a few events cannot show one.
+        testable = (
+            spare >= thresholds.SPARE_ROWS
+            and events(problem.r[members]) >= thresholds.FEWEST_EVENTS
+        )
+        if testable and not (working and closed.link == "logit"):
+            var[block] = weight @ residual[members] ** 2 / spare
+    return Straight(mean, factor, var, root_weight, residual, unit)
 
 
 def _quasi_likelihood(problem: Problem, name: str, r: Array) -> Straight:

@@ -16,11 +16,13 @@ from bayesbandit.display import Shown
 from bayesbandit.errors import InputError
 from bayesbandit.logs.design import Design, Input
 from bayesbandit.logs.schema import design_of, unpack
+from bayesbandit.logs.terms.expansion import Expansion
 from bayesbandit.online.agent import history, journal
 from bayesbandit.online.agent.decision import Decision
 from bayesbandit.online.agent.engine import Engine, Settings
 from bayesbandit.online.agent.observations import Reader, read_rewards, read_units
 from bayesbandit.online.beliefs.forgetting import check_half_life
+from bayesbandit.online.beliefs.glm.families import FAMILIES
 from bayesbandit.online.beliefs.posterior import posterior_of
 from bayesbandit.online.policies.policies import (
     Oracle,
@@ -94,7 +96,13 @@ class Agent(Shown):
         size = len(validate.labels("features", design.features))
         validate.problem_size(len(arms), size)
         policy, common = Thompson() if policy is None else policy, validate.flag("common", common)
-        settings = Settings(_live(policy), check_half_life(half_life), design.intercept - 1, common)
+        settings = Settings(
+            _live(policy),
+            check_half_life(half_life),
+            design.intercept - 1,
+            common,
+            tuple(design.features),
+        )
         book = journal.new_journal(history.SPARE_ROWS, 1 if common else len(arms), len(arms), size)
         with runtime.compiling():
             self._start(
@@ -104,6 +112,11 @@ class Agent(Shown):
     def _start(self, arms: list[Label], design: Design, engine: Engine) -> None:
         self._arms, self._design, self._engine, self._lock = arms, design, engine, threading.Lock()
         self._units: list[Any] = []  # by row, as far as the last decision that had one
+        self._unit_numbers: dict[str, int] = {}
+        belief, settings = engine.settings.policy.belief, engine.settings
+        family = FAMILIES[belief.family]
+        self._holds = family.holds if family.support else None
+        self._expansion = Expansion.of(belief.terms, settings.features, settings.intercept)
         self._relabel()
 
     @classmethod
@@ -131,7 +144,15 @@ class Agent(Shown):
         same = policy == played_by and half_life == remembered
         if rows.shared and policy.belief.pooling is None:
             policy = replace(policy, prior=replace(policy.belief, pooling="shared"))
-        settings = Settings(policy, half_life, rows.intercept, "arm" not in log.y.dims)
+        settings = Settings(
+            policy,
+            half_life,
+            rows.intercept,
+            "arm" not in log.y.dims,
+            tuple(map(str, rows.features)),
+        )
+        policy.belief.check_rewards(rows.reward)
+        Expansion.of(policy.belief.terms, rows.features, rows.intercept).check(rows.chosen)
         arms, retired = rows.arms.tolist(), json.loads(log.attrs.get("retired", "[]"))
         (stop, rewards), active = past.tally, np.array([arm not in retired for arm in arms])
         if before is not None:
@@ -146,13 +167,16 @@ class Agent(Shown):
             repeated = same and repeats(log, rows.take(slice(stop + 1)), policy)
         engine.repeated = int(stop) * repeated
         if before is not None and same and not repeated:
-            replayed = engine.probabilities(past.y[[stop]], past.available[[stop]])
+            replayed = engine.probabilities(
+                past.y[[stop]], past.available[[stop]], past.unit[[stop]]
+            )
             if not engine.reproduces([stop], replayed):
                 raise InputError(f"the agent as it stood at time {before!r} {_NOT_REBUILT}")
-        past.propensity[stop:] = np.nan
+        past.propensity[stop:], past.unit[stop:] = np.nan, -1
         agent = cls.__new__(cls)
         agent._start(arms, design_of(log, rows), engine)
         agent._units = history.units_of(log, rows)[:stop]
+        history.number_units(agent._units, agent._unit_numbers)
         return agent
 
     @property
@@ -190,7 +214,8 @@ class Agent(Shown):
         available
             The labels of the arms that may be played, or one such list for each round.
         unit
-            Whose round it is, for the log: text or a whole number, or one for each round.
+            Whose round it is: text or a whole number, or one for each round. The belief then learns
+            each unit, unless it says `units=False`.
         """
         with self._lock:
             plain = type(y) is np.ndarray and y.shape == self._plain_shape and y.dtype is _FLOAT
@@ -198,10 +223,17 @@ class Agent(Shown):
             if plain and (decision := self._decide(y.ravel(), self._engine.active)):
                 return decision
             values, masks, batch = self._reader.read(y, available)
+            self._check_terms(values, masks)
+            numbers = [-1] * len(values)
             if unit is not None:
                 units = read_units(unit, len(values))
+                self._engine.expect_units()
                 self._units += [""] * (self._engine.count - len(self._units)) + units
-            made = [self._decide(v.ravel(), mask) for v, mask in zip(values, masks, strict=True)]
+                numbers = history.number_units(units, self._unit_numbers)
+            made = []
+            for value, mask, number in zip(values, masks, numbers, strict=True):
+                self._engine.note_unit(number)
+                made.append(self._decide(value.ravel(), mask))
             return made if batch else made[0]
 
     def update(self, id: Any, reward: Any = None) -> None:
@@ -211,18 +243,24 @@ class Agent(Shown):
                 self._engine,
                 type(id) is int and 0 < id < MAX_ID and isinstance(reward, _NUMBERS),
             )
+            plain = plain and (self._holds is None or self._holds(reward))
             if plain and engine.receive(engine.state, id - 1, reward) == 0:
                 return
             logged = engine.journal.reward[: engine.count]
-            for row, value in read_rewards(id, reward, logged, self._design.spelling.decimal):
+            rewards = read_rewards(id, reward, logged, self._design.spelling.decimal)
+            self.policy.belief.check_rewards(np.array([value for _, value in rewards]))
+            for row, value in rewards:
                 engine.receive(engine.state, row, value)
 
-    def probabilities(self, y: Any, available: Any = None) -> Array:
+    def probabilities(self, y: Any, available: Any = None, *, unit: Any = None) -> Array:
         """What `choose` would do now, in the order of `arms`. Nothing is logged."""
         with self._lock:
             values, masks, batch = self._reader.read(y, available)
-            y = np.insert(values, 0, 1, axis=-1) if self._design.intercept else values
-            probabilities = self._engine.probabilities(y, masks)[:, self._engine.active]
+            self._check_terms(values, masks)
+            units = read_units("" if unit is None else unit, len(values))
+            known = np.array([self._unit_numbers.get(str(each), -1) for each in units], np.int64)
+            probabilities = self._engine.probabilities(self._completed(values), masks, known)
+            probabilities = probabilities[:, self._engine.active]
         return probabilities if batch else probabilities[0]
 
     def past_probabilities(self, *, progress: bool = True) -> xr.DataArray:
@@ -310,6 +348,14 @@ class Agent(Shown):
         )
         return [title, f"Features: {validate.listing(self.features)}"], table
 
+    def _completed(self, values: Array) -> Array:
+        return np.insert(values, 0, 1, axis=-1) if self._design.intercept else values
+
+    def _check_terms(self, values: Array, masks: Array) -> None:
+        if self._expansion.restricted:
+            y = self._completed(values)
+            self._expansion.check(y if self._engine.settings.common else y[masks])
+
     def _decide(self, y: Array, available: Array) -> Decision | None:
         id, arm, law = self._engine.decide(y, available)
         return None if arm < 0 else Decision(id, self._arms[arm], law, self._setting)
@@ -321,10 +367,12 @@ class Agent(Shown):
         self._setting, size = (self._engine.rule.floor, active), len(self._reader.features)
         # The shape of an observation that needs no reading
         self._plain_shape = (size,) if common else (len(active), size) if active.all() else None
+        if self._expansion.restricted:
+            self._plain_shape = None
 
     def _log(self) -> xr.Dataset:
         engine, features = self._engine, self.features
-        policy, half_life, intercept, common = engine.settings
+        policy, half_life, intercept, common, _ = engine.settings
         log = history.to_log(engine.journal, self._arms, features, common, self._units)
         return self._design.record_in(log).assign_attrs(
             {} if half_life is None else {"half_life": half_life},

@@ -14,6 +14,7 @@ from bayesbandit.online.agent.decision import law_probabilities
 from bayesbandit.online.agent.journal import DECISIONS, Journal
 from bayesbandit.online.beliefs.belief import Learner
 from bayesbandit.online.beliefs.forgetting import Fading
+from bayesbandit.online.beliefs.layout import Layout
 from bayesbandit.online.policies.policies import Policy
 from bayesbandit.online.policies.scoring import DRAW, SCALE, generator
 from bayesbandit.validate import Array
@@ -32,6 +33,7 @@ class Settings(NamedTuple):
     half_life: float | None
     intercept: int  # its position, or -1
     common: bool
+    features: tuple[str, ...]
 
 
 class Engine:
@@ -43,6 +45,7 @@ class Engine:
             bool(settings.policy.belief.prior.shared),
             Fading.of(settings.half_life),
         )
+        self.units = bool((book.unit >= 0).any())  # whether any round has had one
         self.rng, self.learner = generator(seed), self._fresh_learner()
         self.settled = 0  # Up to this row, propensities are stored, or never will be.
         self.repeated = 0  # Up to this row, a simulated log's own seed has confirmed the replay.
@@ -67,6 +70,23 @@ class Engine:
         grown, self.active = len(active) > len(self.active), active
         self._bind(self._room if grown else None)
 
+    def expect_units(self) -> None:
+        """Before the first round that has one. A conjugate belief then learns its rounds anew."""
+        if self.units or not self.settings.policy.belief.takes_units:
+            return
+        self.fill_propensities()  # as they were played
+        decisions, rewards = self.journal.tally
+        self.units = True
+        self.learner = self._fresh_learner()
+        self._bind()
+        self.catch_up(decisions, rewards)
+
+    def note_unit(self, unit: int) -> None:
+        """Say whose the next decision is."""
+        if self.count == self._room:
+            self._bind(2 * self._room)
+        self.journal.unit[self.count] = unit
+
     def decide(self, y: Array, available: Array) -> tuple[int, int, Array]:
         """The decision's number, its arm (negative if `y` is refused), and its scores' law."""
         if (count := self._tally.item(DECISIONS)) == self._room:
@@ -74,10 +94,10 @@ class Engine:
         law = np.empty(self._law_shape)
         return count + 1, self._decide(self.state, y, available, law), law
 
-    def probabilities(self, y: Array, available: Array) -> Array:
+    def probabilities(self, y: Array, available: Array, unit: Array) -> Array:
         """(round, arm): of the choices that it would make now."""
         laws = np.empty((len(y), *self._law_shape))
-        journal.laws_now(self.learner, self.rule, y, available, laws)
+        journal.laws_now(self.learner, self.rule, y, available, unit, laws)
         return law_probabilities(laws, self.rule.floor)
 
     def fill_propensities(self) -> None:
@@ -132,10 +152,15 @@ class Engine:
 
     def _fresh_learner(self) -> Learner:
         """With one block more than there are arms: a spare, which a new arm takes over."""
-        belief, size = self.settings.policy.belief, self.journal.y.shape[-1]
+        settings, belief = self.settings, self.settings.policy.belief
         blocks = belief.prior.blocks(len(self.active), False)
-        learner = belief.new_learner(blocks, size, self.settings.intercept, refreshed=True)
-        return learner if self.shared else learner.with_another_block()
+        learner = belief.new_learner(
+            Layout(blocks, settings.features, settings.intercept, True, self.units)
+        )
+        return self._fitted_to_journal(learner if self.shared else learner.with_another_block())
+
+    def _fitted_to_journal(self, learner: Learner) -> Learner:
+        return learner.resized(len(self.journal.action), len(self.active), self.journal.y.shape[1])
 
     def _bind(self, rows: int | None = None) -> None:
         """Work out all that a decision needs, first moving to a journal of that many `rows`."""
@@ -143,6 +168,8 @@ class Engine:
         if rows:
             views = 1 if self.settings.common else arms
             self.journal = journal.new_journal(rows, views, arms, size, self.journal)
+        self.learner = self._fitted_to_journal(self.learner)
+        size = self.learner.gaussian.mean.shape[1]
         self.rule = self.settings.policy.rule(int(self.active.sum()), max(arms, size))
         self._room, self._tally = len(self.journal.action), self.journal.tally
         self._law_shape = arms, SCALE + 1 + size * (self.shared and self.rule.kind == DRAW)

@@ -50,6 +50,8 @@ def from_log(log: xr.Dataset) -> tuple[Journal, Rows]:
     journal.reward[:count] = np.where(waiting, np.nan, rows.reward)
     for name in {"propensity", "rescaled"} & set(log):
         getattr(journal, str(name))[:count] = log[name].values
+    if rows.unit is not None:
+        journal.unit[:count] = number_units(rows.unit.tolist(), {})
     rewarded = np.flatnonzero(~waiting)
     journal.known[:count] = np.searchsorted(rewarded, np.arange(count))  # as if never late
     if "reward_rank" in log:
@@ -63,6 +65,12 @@ def from_log(log: xr.Dataset) -> tuple[Journal, Rows]:
     journal.arrivals[: len(rewarded)] = rewarded
     journal.tally[:] = count, len(rewarded)
     return journal, rows
+
+
+def number_units(labels: list[Any], numbers: dict[str, int]) -> list[int]:
+    """Units are numbered as they first appear, in `numbers`. The empty text is no unit. A label
+    counts as its text, which is how a log with both kinds stores it."""
+    return [-1 if label == "" else numbers.setdefault(str(label), len(numbers)) for label in labels]
 
 
 def units_of(log: xr.Dataset, rows: Rows) -> list[Any]:

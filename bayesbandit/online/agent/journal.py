@@ -25,6 +25,7 @@ class Journal(NamedTuple):
     y: Array  # (row, view, feature)
     available: Array  # (row, arm)
     action: Array
+    unit: Array  # a number from 0, or -1 for none
     reward: Array  # NaN while pending
     propensity: Array  # NaN until it is asked for
     known: Array  # how many rewards had arrived when the decision was made
@@ -41,6 +42,7 @@ def new_journal(
         np.zeros((rows, views, features)),
         np.zeros((rows, arms), bool),
         np.zeros(rows, np.int64),
+        np.full(rows, -1, np.int64),
         np.full(rows, np.nan),
         np.full(rows, np.nan),
         np.zeros(rows, np.int64),
@@ -65,13 +67,14 @@ def box(
 
 @kernel
 def decide(state: Any, y: Array, available: Array, law: Array) -> int:
-    """Choose for the flat observation `y`, which lacks an added intercept, and fill `law`."""
+    """Choose for the flat observation `y`, which lacks an added intercept, and fill `law`. The
+    round's unit, if it has one, is in the journal already."""
     learner, rule, journal, fading, rng = state[0]
     t = journal.tally[DECISIONS]
     if not stage(journal, y, available):
         return NOT_FINITE
-    score_law(learner, rule, journal.y[t], available, law)
-    journal.action[t] = arm = choose(learner, rule, journal.y[t], available, rng)
+    score_law(learner, rule, journal.y[t], available, journal.unit[t], law)
+    journal.action[t] = arm = choose(learner, rule, journal.y[t], available, journal.unit[t], rng)
     journal.known[t] = journal.tally[REWARDS]
     if _advance(journal, fading):
         refresh(learner, fading.rate)
@@ -132,16 +135,25 @@ def replay(
                 refresh(learner, 1.0)
         if t < stop:
             if len(laws):
-                score_law(learner, rule, journal.y[t], journal.available[t], laws[t - first])
+                score_law(
+                    learner,
+                    rule,
+                    journal.y[t],
+                    journal.available[t],
+                    journal.unit[t],
+                    laws[t - first],
+                )
             if _advance(journal, fading):
                 refresh(learner, fading.rate)
 
 
 @kernel
-def laws_now(learner: Learner, rule: Rule, y: Array, available: Array, laws: Array) -> None:
+def laws_now(
+    learner: Learner, rule: Rule, y: Array, available: Array, unit: Array, laws: Array
+) -> None:
     """The law of the scores for each of several observations, with no decision made."""
     for t in range(len(y)):
-        score_law(learner, rule, y[t], available[t], laws[t])
+        score_law(learner, rule, y[t], available[t], unit[t], laws[t])
 
 
 @step
@@ -152,7 +164,9 @@ def _absorb(learner: Learner, journal: Journal, fading: Fading) -> tuple[bool, b
     arm, counts = journal.action[row], weight(fading, journal.tally[DECISIONS], row + 1)
     journal.tally[REWARDS] += 1
     y = journal.y[row, entry(arm, journal.y.shape[1])]
-    return learn(learner, arm, y, journal.reward[row], counts), journal.rescaled[row]
+    return learn(learner, arm, y, journal.reward[row], counts, journal.unit[row]), journal.rescaled[
+        row
+    ]
 
 
 @step

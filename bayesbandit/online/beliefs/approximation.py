@@ -8,13 +8,16 @@ from scipy.special import stdtrit
 
 from bayesbandit import validate
 from bayesbandit.errors import InputError
-from bayesbandit.grouping import entry
+from bayesbandit.grouping import chunks, entry
 from bayesbandit.links import LINKS
 from bayesbandit.logs.schema import Rows
 from bayesbandit.online.beliefs import labelled
+from bayesbandit.online.beliefs.curve import Curve
 from bayesbandit.online.beliefs.gaussian import t_variance
 from bayesbandit.validate import Array
 from bayesbandit.world.sensor import root as symmetric_root
+
+PIECE = 8192  # rounds at a time, so that their columns stay in cache
 
 
 class Marginals(NamedTuple):
@@ -34,6 +37,15 @@ class Marginals(NamedTuple):
     def named(self, prefix: str) -> dict[str, Array]:
         """By name, as in "eta_mean"."""
         return {f"{prefix}{name}": values for name, values in self._asdict().items()}
+
+
+class Working(NamedTuple):
+    """How a belief took its log's rows, which a check needs to know."""
+
+    reward: Array  # (round,), after any clipping
+    variance: Array  # (round,): what it took each to have
+    narrow_root: Array  # the posterior's root, had no sandwich widened it
+    scale: Array  # (block,): the root of its last part's dispersion
 
 
 class Approximation:
@@ -62,6 +74,8 @@ class Approximation:
     """
 
     stored_as = "approximation"
+    curve: Curve | None = None  # for a belief with terms or a hurdle
+    working: Working | None = None
 
     def __init__(self, mean: Any, cov: Any, link: str = "identity", *, dof: Any = np.inf) -> None:
         self.link = validate.one_of("link", link, LINKS)
@@ -101,7 +115,12 @@ class Approximation:
         if f"{prefix}mean" not in data or f"{prefix}cov" not in data:
             raise InputError("a posterior needs the variables 'mean' and 'cov'")
         mean, cov, link = data[f"{prefix}mean"], data[f"{prefix}cov"], data.attrs.get("link")
-        return cls(mean, cov, link or "identity", dof=data.get("dof", np.inf))
+        self = cls(mean, cov, link or "identity", dof=data.get("dof", np.inf))
+        if "curve" in data.attrs:
+            self.curve = Curve.from_json(data.attrs["curve"])
+            if self.features is None or self.features.tolist() != self.curve.names:
+                raise InputError("a posterior with terms or a hurdle needs all of its coefficients")
+        return self
 
     def __repr__(self) -> str:
         arms = "shared" if self.shared else f"{len(self.mean)} arms"
@@ -112,9 +131,25 @@ class Approximation:
         """(arm, feature, feature). A shared parameter has one entry, here and in `mean`."""
         return self.root.mT @ self.root * t_variance(self.dof)[:, None, None]
 
+    @property
+    def inputs(self) -> Array | None:
+        """The names of the features that an observation has, if they are known."""
+        return np.array(self.curve.expansion.inputs) if self.curve else self.features
+
     def matched(self, rows: Rows) -> Self:
         """With the arms and features of `rows`, in their order."""
-        features = labelled.order("features", self.features, self.mean.shape[1], rows.features)
+        features = labelled.order(
+            "features",
+            self.inputs,
+            self.mean.shape[1],
+            rows.features.astype(str) if self.curve else rows.features,
+        )
+        if self.curve:
+            if (np.diff(features) < 0).any():
+                raise InputError(
+                    "a posterior with terms or a hurdle needs the features in its order"
+                )
+            features = np.arange(self.mean.shape[1])
         arms = np.zeros(1, int)
         if self.arms is not None or not self.shared:
             places = labelled.order("arms", self.arms, len(self.mean), rows.arms)
@@ -122,7 +157,10 @@ class Approximation:
             repeated = (self.mean == self.mean[0]).all() and (self.root == self.root[0]).all()
             arms = arms if repeated else places
         mean, root = self.mean[arms][:, features], self.root[arms][..., features]
-        return self.from_root(mean, root, self.dof[arms], rows, self.link)
+        matched = self.from_root(mean, root, self.dof[arms], rows, self.link)
+        if self.curve:
+            matched.curve, matched.features = self.curve, self.features
+        return matched
 
     def blocks(self, arms: int) -> Array:
         """Each arm's position in `mean`, `root` and `dof`."""
@@ -130,11 +168,31 @@ class Approximation:
 
     def linear_predictor(self, y: Array) -> Array:
         """(round, arm): the mean of yᵀη, for y (round, arm, feature). Either may have one arm."""
+        if self.curve:
+            return self.curve.score(y, self.mean)
         return y[:, 0] @ self.mean.T if y.shape[1] == 1 else np.vecdot(y, self.mean)
+
+    def at_played(self, rows: Rows) -> Array:
+        """(round,): the linear predictor of each round's own arm."""
+        parts = []
+        for part in chunks(len(rows), PIECE):
+            y, eta = rows.chosen[part], self.mean[entry(rows.action[part], len(self.mean))]
+            own = (
+                self.curve.score(y[:, None], eta[:, None])[:, 0]
+                if self.curve
+                else np.vecdot(y, eta)
+            )
+            parts.append(own)
+        return np.concatenate(parts)
+
+    def gradient(self, y: Array) -> Array:
+        """(round, arm or 1, coefficient): of the linear predictor in η, which without a curve is
+        y."""
+        return self.curve.gradient(y, self.mean) if self.curve else y
 
     def loadings(self, y: Array) -> Array:
         """(round, arm, feature): yᵀη is its mean, plus these times a standard multivariate t."""
-        return (y.swapaxes(0, 1) @ self.root.mT).swapaxes(0, 1)
+        return (self.gradient(y).swapaxes(0, 1) @ self.root.mT).swapaxes(0, 1)
 
     def expected_reward(self, y: Array, prob: float) -> Marginals:
         """Each (round, arm), in the reward's own units."""
@@ -161,7 +219,8 @@ class Approximation:
         data = xr.Dataset(
             variables,
             {dim: values for dim, values in labels.items() if values is not None},
-            {"prob": prob, "link": self.link},
+            {"prob": prob, "link": self.link}
+            | ({"curve": self.curve.to_json()} if self.curve else {}),
         )
         return data.isel(arm=0) if self.shared and self.arms is None else data
 

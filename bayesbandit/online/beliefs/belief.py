@@ -3,18 +3,27 @@
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Protocol, Self
 
+import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
 from bayesbandit import validate
 from bayesbandit.errors import InputError
 from bayesbandit.logs.schema import Rows
+from bayesbandit.logs.terms.formula import check_syntax
+from bayesbandit.logs.units import returning_units
 from bayesbandit.online.beliefs.approximation import Approximation
 from bayesbandit.online.beliefs.gaussian import Gaussian
-from bayesbandit.online.beliefs.normal.model import Normal
-from bayesbandit.online.beliefs.prior import Prior
+from bayesbandit.online.beliefs.glm import learner as glm_learner
+from bayesbandit.online.beliefs.glm import model as glm_model
+from bayesbandit.online.beliefs.glm.families import FAMILIES
+from bayesbandit.online.beliefs.layout import Layout
+from bayesbandit.online.beliefs.normal import learner as conjugate_learner
+from bayesbandit.online.beliefs.normal import model as conjugate_model
+from bayesbandit.online.beliefs.prior import FixedPrior, Prior
 from bayesbandit.online.beliefs.scales import ScaleSample
 from bayesbandit.records import recordable, settle
+from bayesbandit.validate import Array
 
 
 class Learner(Protocol):
@@ -30,27 +39,17 @@ class Learner(Protocol):
 
     @staticmethod
     def kernels() -> dict[str, Any]:
-        """Its compiled `learn`, `upkeep` and `refresh`, which are described below."""
+        """Its compiled `learn`, `upkeep` and `refresh`, which are described below.
+
+        If scores are not simply yᵀη, it also has `prepare`, which writes to its array `seen` the
+        vectors that take the place of y.
+        """
 
     def with_another_block(self) -> Self:
         """A copy in which the last block appears twice."""
 
-
-class OnlineModel(Protocol):
-    """What a family of beliefs provides."""
-
-    link: str
-
-    def solve(self, rows: Rows, prior: Prior) -> Approximation:
-        """The posterior given a whole log, whose rounds count by their weights."""
-
-    def new_learner(
-        self, prior: Prior, blocks: int, features: int, intercept: int, refreshed: bool
-    ) -> Learner:
-        """One that has seen nothing. Unless it is to be `refreshed`, it need keep no rows."""
-
-
-MODELS: dict[str, OnlineModel] = {"normal": Normal()}
+    def resized(self, room: int, arms: int, views: int) -> Self:
+        """With room for so many rows or units, and for rounds with `views` observations."""
 
 
 @recordable
@@ -61,49 +60,93 @@ class Belief:
     Parameters
     ----------
     family
-        "normal": the conjugate linear model.
+        "normal", the conjugate linear model; "robust", a linear one for uneven noise and wild
+        values; "bernoulli" for rewards of 0 or 1; "negative_binomial" for counts; or
+        "hurdle_gamma" for rewards that are 0 or an amount, such as spend.
+    terms
+        The right-hand side of a formula, such as "s(age) + city + age:city". It may have splines
+        s(x), categories C(x), log(x), log1p(x), sqrt(x), I(x**2) and products. "." is every column,
+        and "s(.)" a spline of each number. By default the features enter as they are.
     pooling
-        "none" for a parameter in each arm, or "shared" for one in all. By default the prior says,
-        or else the world or the log.
+        "none" for a parameter in each arm, "shared" for one in all, or "partial" to learn how alike
+        the arms are. By default the prior says, or else the world or the log.
+    units
+        Whether each unit has effects of its own, where rounds say whose they are. By default it
+        has, unless the prior is a fixed one.
     prior
-        `Prior()` by default.
+        `Prior()` by default. It is on the scale of the family's link.
 
     Examples
     --------
+    >>> Belief("bernoulli", terms="s(age) + city", pooling="partial")
+    Belief('bernoulli', terms='s(age) + city', pooling='partial')
     >>> Belief("normal", pooling="shared") == Belief(prior=Prior(shared=True))
     True
     """
 
     family: str = "normal"
     _: KW_ONLY
+    terms: str | None = None
     pooling: str | None = None
+    units: bool | None = None
     prior: Prior = field(default_factory=Prior)
 
     def __post_init__(self) -> None:
-        validate.one_of("family", self.family, MODELS)
+        validate.one_of("family", self.family, FAMILIES)
         if not isinstance(self.prior, Prior):
             raise TypeError(f"prior must be a Prior, not {type(self.prior).__name__}")
+        if self.terms is not None:
+            check_syntax(self.terms)
+            if self.prior.sensor:
+                raise InputError(
+                    "a sensor describes the features as they are, so it takes no terms"
+                )
         if self.pooling is not None:
-            validate.one_of("pooling", self.pooling, ("none", "shared"))
+            validate.one_of("pooling", self.pooling, ("none", "partial", "shared"))
         prior = pooled(self.prior, self.pooling)
-        settle(self, prior=prior, pooling={None: None, False: "none", True: "shared"}[prior.shared])
+        pooling = self.pooling or {None: None, False: "none", True: "shared"}[prior.shared]
+        settle(
+            self, prior=prior, pooling=pooling, units=validate.optional_flag("units", self.units)
+        )
 
     def __repr__(self) -> str:
-        return f"Belief({self.family!r}, prior={self.prior!r})"
+        prior = replace(self.prior, shared=None)
+        given = {"terms": self.terms, "pooling": self.pooling, "units": self.units}
+        given["prior"] = None if prior == Prior() else prior  # type: ignore[assignment]
+        shown = [f"{name}={value!r}" for name, value in given.items() if value is not None]
+        return f"Belief({', '.join([repr(self.family), *shown])})"
 
     @property
-    def _model(self) -> OnlineModel:
-        return MODELS[self.family]
+    def takes_units(self) -> bool:
+        """Whether units have effects, if there are any."""
+        return not isinstance(self.prior, FixedPrior) if self.units is None else self.units
+
+    def is_conjugate(self, units: bool) -> bool:
+        """Whether its posterior is exact, on rounds that have `units` or not."""
+        plain = self.family == "normal" and self.terms is None and self.pooling != "partial"
+        return plain and not (units and self.takes_units)
+
+    def check_rewards(self, reward: Array) -> None:
+        """Refuse those that the family cannot hold."""
+        family = FAMILIES[self.family]
+        if family.support and not (held := family.holds(reward)).all():
+            raise InputError(
+                f"a {self.family!r} belief takes rewards that are {family.support}, not "
+                f"{validate.listing(np.unique(reward[~held]), 3)}"
+            )
 
     def solve(self, rows: Rows) -> Approximation:
         """The posterior given all of `rows`. `bayesbandit.posterior` does this for a log."""
-        return self._model.solve(rows, self.prior)
+        if self.is_conjugate(self.takes_units and len(rows) > 0 and bool(returning_units(rows))):
+            return conjugate_model.solve(rows, self.prior)
+        self.check_rewards(rows.reward)
+        return glm_model.solve(self, rows)
 
-    def new_learner(
-        self, blocks: int, features: int, intercept: int, refreshed: bool = False
-    ) -> Learner:
-        """The state that updates by row. `intercept` is its position, or -1."""
-        return self._model.new_learner(self.prior, blocks, features, intercept, refreshed)
+    def new_learner(self, layout: Layout) -> Learner:
+        """The state that updates by row, having seen nothing."""
+        if self.is_conjugate(layout.units):
+            return conjugate_learner.new_learner(self.prior, layout)
+        return glm_learner.new_learner(self, layout)
 
 
 def as_belief(given: Any) -> Belief:
@@ -127,13 +170,30 @@ def pooled(prior: Prior, pooling: str | None) -> Prior:
     return replace(prior, shared=shared)
 
 
-# Within a kernel, these three call the learner's own, which its class picks at compilation.
+# Within a kernel, these call the learner's own, which its class picks at compilation.
 
 
 @intrinsic
-def learn(typing: Any, learner: Any, arm: Any, y: Any, reward: Any, weight: Any) -> Any:
-    """Take in a reward that counts `weight` times. Gives whether `upkeep` is due at once."""
-    return _own_kernel("learn", typing, learner, arm, y, reward, weight)
+def learn(typing: Any, learner: Any, arm: Any, y: Any, reward: Any, weight: Any, unit: Any) -> Any:
+    """Take in a reward that counts `weight` times. `unit` is a number from 0, or -1 for none. Gives
+    whether `upkeep` is due at once."""
+    return _own_kernel("learn", typing, learner, arm, y, reward, weight, unit)
+
+
+@intrinsic
+def scored(typing: Any, learner: Any, y: Any, unit: Any) -> Any:
+    """The vectors whose products with the Gaussian are the arms' scores. It is for `step`s alone,
+    as it counts no reference to the array that it gives."""
+    if "prepare" not in learner.instance_class.kernels():
+        return y(learner, y, unit), lambda context, builder, signature, values: values[1]
+    signature, prepare = _own_kernel("prepare", typing, learner, y, unit)
+    at = learner.fields.index("seen")
+
+    def call(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        prepare(context, builder, signature, values)
+        return builder.extract_value(values[0], at)
+
+    return learner[at](*signature.args), call
 
 
 @intrinsic

@@ -46,6 +46,16 @@ def new_gaussian(blocks: int, features: int, intercept: int) -> Gaussian:
     )
 
 
+def with_last_repeated[T: Any](state: T, *names: str) -> T:
+    """A NamedTuple in which those arrays have their last block twice."""
+    longer = {}
+    for name in names:
+        old = getattr(state, name)
+        longer[name] = aligned_zeros(len(old) + 1, *old.shape[1:], dtype=old.dtype)
+        longer[name][:-1], longer[name][-1] = old, old[-1]
+    return state._replace(**longer)
+
+
 @register_jitable
 def t_variance(dof: Any) -> Any:
     """The variance of a standard Student-t: ν / (ν − 2), which is 1 for infinite ν."""

@@ -59,6 +59,9 @@ def predict(
     data = closed if isinstance(closed, xr.Dataset) else closed.to_dataset()
     approximation = Approximation.from_dataset(closed) if closed is data else closed
     assert isinstance(approximation, Approximation)
+    if approximation.curve:
+        data = data.drop_dims("feature").assign_coords(feature=approximation.inputs)
+    size = data.sizes["feature"]
     if isinstance(table, xr.Dataset | xr.DataArray):
         y = _labelled(table["y"] if isinstance(table, xr.Dataset) else table, approximation)
     else:
@@ -66,19 +69,21 @@ def predict(
     y = y[:, None] if y.ndim == 2 else y
     arms = y.shape[1] if approximation.shared else len(approximation.mean)
     arms = arms if approximation.arms is None else len(approximation.arms)
-    if y.shape[1:] not in ((views, approximation.mean.shape[1]) for views in (1, arms)):
+    if y.shape[1:] not in ((views, size) for views in (1, arms)):
         raise InputError(
             f"the observations have shape {y.shape}, but the posterior has {arms} arms and "
-            f"{approximation.mean.shape[1]} features"
+            f"{size} features"
         )
     if len(y) * arms > MAX_PAIRS:
         raise InputError(f"rows × arms are past the limit of {MAX_PAIRS:,}")
     if (bad := np.argwhere(~(np.abs(y) < validate.MAX_MAGNITUDE))).size:
         name = data["feature"].values[bad[0, 2]].item()
         raise InputError(f"feature {name!r} in row {bad[0, 0]} is missing, {validate.TOO_LARGE}")
+    if approximation.curve:
+        approximation.curve.expansion.check(y)
 
     results = np.empty((len(Marginals._fields), len(y), arms))
-    for part in chunks(len(y), max(WORKSPACE // (arms * y.shape[2]), 16)):
+    for part in chunks(len(y), max(WORKSPACE // (arms * approximation.mean.shape[1]), 16)):
         results[:, part] = approximation.expected_reward(y[part], prob)
     rows = np.asarray(table.index) if isinstance(table, pd.DataFrame) else range(len(y))
     return xr.Dataset(
@@ -92,7 +97,7 @@ def predict(
 
 
 def _labelled(y: xr.DataArray, approximation: Approximation) -> Array:
-    for dim, wanted in (("arm", approximation.arms), ("feature", approximation.features)):
+    for dim, wanted in (("arm", approximation.arms), ("feature", approximation.inputs)):
         if dim in y.indexes and wanted is not None:
             labels = np.array(y[dim].values.tolist())
             places = labelled.order(f"{dim}s", labels, len(labels), wanted, "y", "the posterior")

@@ -13,6 +13,7 @@ from bayesbandit.validate import Array
 from bayesbandit.world.sensor import Sensor, lower_root
 
 FIXED, FEATURES, SENSOR = 0, 1, 2  # what a prior's shape comes from
+LINK_UNIT = 1.5  # stands in for the reward's SD in the prior, on the logit and log scales
 
 
 class PriorArrays(NamedTuple):

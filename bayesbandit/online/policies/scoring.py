@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesbandit.compiled import dot, step
 from bayesbandit.grouping import entry
-from bayesbandit.online.beliefs.belief import Learner
+from bayesbandit.online.beliefs.belief import Learner, scored
 from bayesbandit.online.beliefs.gaussian import Gaussian, project
 from bayesbandit.online.beliefs.scales import unscaled
 from bayesbandit.validate import Array
@@ -37,7 +37,7 @@ def generator(seed: int | np.random.SeedSequence) -> np.random.Generator:
 
 @step
 def choose(
-    learner: Learner, rule: Rule, y: Array, available: Array, rng: np.random.Generator
+    learner: Learner, rule: Rule, y: Array, available: Array, unit: int, rng: np.random.Generator
 ) -> int:
     """The position of the arm to play. `y` has a row for each arm, or one row for all."""
     arms, scores = len(available), rule.work[0]
@@ -51,26 +51,26 @@ def choose(
         for arm in range(arms):
             scores[arm] = 0.0
     elif rule.kind == DRAW and len(learner.gaussian.var) == 1:
-        _score_together(learner.gaussian, rule, y, available, rng)
+        _score_together(learner.gaussian, rule, scored(learner, y, unit), available, rng)
     else:
-        _score_apart(learner.gaussian, rule, y, available, rng)
+        _score_apart(learner.gaussian, rule, scored(learner, y, unit), available, rng)
         if rule.kind == BOUND:
             _tie_near_top(learner.gaussian, scores, available)
     return best(scores, available, rng)
 
 
 @step
-def score_law(learner: Learner, rule: Rule, y: Array, available: Array, law: Array) -> None:
+def score_law(
+    learner: Learner, rule: Rule, observed: Array, available: Array, unit: int, law: Array
+) -> None:
     """The distribution of the scores that `choose` compares, before any floor.
 
     Each arm's row of `law` gets the mean (-inf if unavailable), the degrees of freedom and the
     scale. A wider `law` gets loadings on common standard t variables in place of the scale.
     """
-    gaussian, size = learner.gaussian, y.shape[1]
-    loadings, at_random = (
-        gaussian.work[0],
-        rule.kind == UNIFORM or unscaled(learner.sample, y, available),
-    )
+    gaussian, y = learner.gaussian, scored(learner, observed, unit)
+    loadings, size = gaussian.work[0], y.shape[1]
+    at_random = rule.kind == UNIFORM or unscaled(learner.sample, observed, available)
     together, explore, leader_leverage = len(gaussian.var) == 1, rule.explore, 0.0
     if rule.adapts and together:
         explore = _shared_exploration(gaussian, y, available)

@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,13 @@ from bayesbandit import runtime
 from bayesbandit.compiled import aligned_zeros, inner, kernel
 from bayesbandit.errors import InputError
 from bayesbandit.grouping import entry
+from bayesbandit.logs.terms.expansion import Expansion
 from bayesbandit.online.beliefs.approximation import Marginals
-from bayesbandit.online.beliefs.belief import Learner, learn, refresh, upkeep
+from bayesbandit.online.beliefs.belief import Belief, Learner, learn, refresh, upkeep
 from bayesbandit.online.beliefs.gaussian import Gaussian
+from bayesbandit.online.beliefs.glm.refit import kept_rows
+from bayesbandit.online.beliefs.layout import Layout
+from bayesbandit.online.beliefs.straightened import POPULATION, RewardScale
 from bayesbandit.online.policies.policies import Policy
 from bayesbandit.online.policies.scoring import ORACLE, Rule, best, choose, generator
 from bayesbandit.validate import Array
@@ -41,6 +46,13 @@ class Outcomes(NamedTuple):
     pulls: Array
 
 
+class Batch(NamedTuple):
+    """The rounds whose rewards a policy has yet to be given."""
+
+    y: Array  # (round, feature)
+    unit: Array
+
+
 @dataclass
 class Job:
     """One call's settings and output arrays. Each replicate writes only its own slices."""
@@ -52,7 +64,9 @@ class Job:
     replicates: range
     seed: int
     checkpoints: Array
+    prob: float | None = 0.9  # of the intervals at checkpoints, or None if they are not wanted
     observations: bool = False
+    batch: int = 1
     stop: threading.Event = field(default_factory=threading.Event)
 
     def __post_init__(self) -> None:
@@ -69,38 +83,80 @@ class Job:
                 f"{MAX_BYTES // 2**30} GB: use fewer rounds, replicates or checkpoints{advice}"
             )
         self.outcomes = Outcomes(np.empty(by_time, np.int16), *map(np.zeros, shapes))
-        self.y = np.empty(y)
+        self.y, self.units = np.empty(y), getattr(self.world, "units", None) or 0
+        self.unit = np.empty(y[:2] if self.units else (0, 0), np.int64)
+        self._solved: dict[tuple[int, int, int], Marginals] = {}
 
     def run(self, slot: int, report: Callable[[int], Any] = bool) -> None:
         """Play `replicates[slot]`, and `report` the length of each block of rounds."""
         world, replicate, players = self.world, self.replicates[slot], []
         own_seed, intercept = _seeds(self.seed, replicate)[-1], 0 if world.has_intercept else -1
+        features, batch = tuple(world.feature_labels), min(self.batch, self.horizon + 1)
         for index, policy in enumerate(self.policies):
             blocks = policy.belief.prior.blocks(self.arms, world.shared)
-            learner = policy.belief.new_learner(blocks, self.features, intercept)
+            learner = policy.belief.new_learner(
+                Layout(blocks, features, intercept, units=self.units > 0)
+            )
+            room, views = max(self.horizon, self.units), 1 if world.common else self.arms
+            learner = learner.resized(room, self.arms, views)
             own = Outcomes(*(array[index, slot] for array in self.outcomes))
-            rule, pulls = policy.rule(self.arms, self.features), aligned_zeros(self.arms)
-            players.append((learner, rule, generator(own_seed), pulls, own))
+            rule = policy.rule(self.arms, learner.gaussian.mean.shape[1])
+            waiting = Batch(np.zeros((batch, self.features)), np.zeros(batch, np.int64))
+            exact = policy.belief.is_conjugate(self.units > 0)
+            players.append(
+                (learner, rule, generator(own_seed), aligned_zeros(self.arms), own, waiting, exact)
+            )
         available = aligned_zeros(self.arms, dtype=bool)
         available[:] = True
         for first, rounds in draw_rounds(world, self.seed, replicate, self.horizon):
             if self.stop.is_set():
                 return
-            for player in players:
+            for policy, player in zip(self.policies, players, strict=True):
+                policy.belief.check_rewards(rounds.reward)
+                Expansion.of(policy.belief.terms, features, intercept).check(rounds.y)
                 _play(*player, available, rounds, first, self.checkpoints)
             if self.observations:
                 self.y[slot, first : first + len(rounds.y)] = rounds.y
+                if self.units:
+                    self.unit[slot, first : first + len(rounds.y)] = rounds.unit
             report(len(rounds.y))
             del rounds  # so that the next block reuses its memory, and needs no fresh pages
+        for index, (learner, *_, exact) in enumerate(players):
+            if not exact and self.prob:
+                self._solve(self.policies[index].belief, learner, index, slot)
 
-    def kept(self, prob: float) -> dict[str, Array]:
+    def _solve(self, belief: Belief, learner: Learner, index: int, slot: int) -> None:
+        """A belief that is not conjugate is solved afresh at each checkpoint, as `posterior` would
+        solve the log up to there."""
+        assert self.prob
+        for at, count in enumerate(self.checkpoints // self.batch * self.batch):
+            closed = belief.solve(kept_rows(learner, count, self.arms))
+            self._solved[index, slot, at] = self._reward_scale(closed, self.prob)
+            noise = np.nan if closed.noise_sd is None else closed.noise_sd
+            self.outcomes.var[index, slot, at], self.outcomes.dof[index, slot, at] = (
+                noise**2,
+                np.inf,
+            )
+
+    @cached_property
+    def _reward_scale(self) -> RewardScale:
+        streams = [generator(stream) for stream in np.random.SeedSequence(0).spawn(STREAMS)]
+        count = max(min(POPULATION, BLOCK_SIZE * 16 // self.world.eta.size), 4 * self.features)
+        return RewardScale(self.world.draw(streams, count).y, self.arms)
+
+    def kept(self) -> dict[str, Array]:
         """The posteriors, each (policy, replicate, checkpoint, arm[, feature])."""
+        assert self.prob
         kept = self.outcomes
         scale = np.sqrt(kept.var[..., None] * kept.diagonal)
-        return Marginals.of_t(kept.mean, scale, kept.dof[..., None], prob).named("eta_") | {
+        marginals = Marginals.of_t(kept.mean, scale, kept.dof[..., None], self.prob)
+        for at, solved in self._solved.items():
+            for array, values in zip(marginals, solved, strict=True):
+                array[at] = values
+        return marginals.named("eta_") | {
             "residual_sd": np.sqrt(kept.var),
             "pulls": kept.pulls.astype(np.int64),
-            "error": np.linalg.norm(kept.mean - self.world.eta, axis=-1),
+            "error": np.linalg.norm(marginals.mean - self.world.eta, axis=-1),
         }
 
 
@@ -109,7 +165,9 @@ def precompile(world: Environment, policies: list[Policy], progress: bool) -> No
     if not _play.signatures:  # type: ignore[attr-defined]
         once = np.ones(1, np.int64)
         with runtime.compiling(progress):
-            Job(world, policies, horizon=1, replicates=range(1), seed=0, checkpoints=once).run(0)
+            Job(
+                world, policies, horizon=1, replicates=range(1), seed=0, checkpoints=once, prob=None
+            ).run(0)
 
 
 def draw_rounds(
@@ -134,6 +192,8 @@ def _play(
     rng: np.random.Generator,
     pulls: Array,
     out: Outcomes,
+    waiting: Batch,
+    exact: bool,
     available: Array,
     rounds: Rounds,
     first: int,
@@ -141,37 +201,47 @@ def _play(
 ) -> None:
     action, reward, regrets = out.action, out.reward, out.regret
     regret = regrets[first - 1] if first else 0.0
-    due = 0
+    due, batch = 0, len(waiting.unit)
+    filled = first % batch
     while checkpoints[due] <= first:
         due += 1
     for i in range(len(rounds.y)):
-        y, t = rounds.y[i], first + i
+        y, t, unit = rounds.y[i], first + i, rounds.unit[i] if len(rounds.unit) else -1
         if rule.kind == ORACLE:
             arm = best(rounds.score[i], available, rng)
         else:
-            arm = choose(learner, rule, y, available, rng)
-        if learn(learner, arm, y[entry(arm, len(y))], rounds.reward[i, arm], 1.0) and upkeep(
-            learner
-        ):
-            refresh(learner, 1.0)
+            arm = choose(learner, rule, y, available, unit, rng)
+        action[t], reward[t], seen = arm, rounds.reward[i, arm], y[entry(arm, len(y))]
+        waiting.unit[filled], filled = unit, filled + 1
+        for j in range(len(seen) if batch > 1 else 0):
+            waiting.y[filled - 1, j] = seen[j]
+        if filled == batch:
+            for k in range(batch):
+                at, own = t + 1 - batch + k, waiting.y[k] if batch > 1 else seen
+                due_now = learn(
+                    learner, np.int64(action[at]), own, reward[at], 1.0, waiting.unit[k]
+                )
+                if due_now and upkeep(learner):
+                    refresh(learner, 1.0)
+            filled = 0
         top = arm
         for other in range(len(pulls)):
             if rounds.score[i, other] > rounds.score[i, top]:
                 top = other
         regret += rounds.value[i, top] - rounds.value[i, arm]
-        action[t], reward[t], regrets[t] = arm, rounds.reward[i, arm], regret
+        regrets[t] = regret
         pulls[arm] += 1
         if t + 1 == checkpoints[due]:
-            _keep(learner.gaussian, pulls, out, due)
+            _keep(learner.gaussian, pulls, out, due, exact)
             due += 1
 
 
 @inner
-def _keep(gaussian: Gaussian, pulls: Array, out: Outcomes, at: int) -> None:
+def _keep(gaussian: Gaussian, pulls: Array, out: Outcomes, at: int, exact: bool) -> None:
     blocks, size = gaussian.mean.shape
     for arm in range(len(pulls)):
         block = entry(arm, blocks)
-        for j in range(size):
+        for j in range(size if exact else 0):
             out.mean[at, arm, j] = gaussian.mean[block, j]
             for i in range(size):
                 out.diagonal[at, arm, i] += gaussian.factor[block, j, i] ** 2

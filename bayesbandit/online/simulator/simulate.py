@@ -27,6 +27,7 @@ def simulate(
     *,
     checkpoints: Iterable[int] | None = None,
     prob: float = 0.9,
+    batch: int = 1,
     threads: int | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
@@ -47,6 +48,8 @@ def simulate(
         The round counts at which to keep the belief. By default 10, 20, 50, 100, ... and `horizon`.
     prob
         The mass of the intervals kept at checkpoints.
+    batch
+        Policies are given their rewards after every so many rounds.
     threads
         All cores by default.
 
@@ -55,8 +58,9 @@ def simulate(
     xr.Dataset
         By policy and replicate: `action`, `reward` and cumulative `regret` (time); `eta_mean`,
         `eta_sd`, `eta_lower` and `eta_upper` (checkpoint, arm, feature); `residual_sd`, `pulls`
-        and `error`, which is ‖eta_mean − eta_true‖ (checkpoint, arm). The attributes record the
-        world, policies, seed and version.
+        and `error`, which is ‖eta_mean − eta_true‖ (checkpoint, arm). η is on the reward's
+        scale: for a belief with a link or terms, the best linear fit to its expected reward. The
+        attributes record the world, policies, seed and version.
     """
     world, policies = check_world(world), named_policies(policies)
     horizon, prob = validate.whole("horizon", horizon), validate.number("prob", prob, high=1)
@@ -68,6 +72,8 @@ def simulate(
         replicates=range(validate.whole("replicates", replicates)),
         seed=validate.seed(seed),
         checkpoints=checkpoint_rounds(checkpoints, horizon),
+        prob=prob,
+        batch=validate.whole("batch", batch),
         observations=validate.flag("observations", observations),
     )
     precompile(world, job.policies, progress)
@@ -112,13 +118,18 @@ def _dataset(job: Job, names: tuple[Any, ...], prob: float) -> xr.Dataset:
         "action": (by_time, arms[job.outcomes.action]),
         "reward": (by_time, job.outcomes.reward),
         "regret": (by_time, job.outcomes.regret),
-        **{name: (by_feature[: values.ndim], values) for name, values in job.kept(prob).items()},
+        **{name: (by_feature[: values.ndim], values) for name, values in job.kept().items()},
         "eta_true": (("arm", "feature"), world.eta.copy()),
     }
     if job.observations and world.common:
         variables["y"] = ("replicate", "time", "feature"), job.y[:, :, 0]
     elif job.observations:
         variables["y"] = ("replicate", "time", "arm", "feature"), job.y
+    if job.observations and job.units:
+        variables["unit"] = ("replicate", "time"), job.unit
+    if job.observations and job.batch > 1:  # as in an agent's log
+        variables["rewards_known"] = "time", np.arange(job.horizon) // job.batch * job.batch
+        variables["reward_rank"] = "time", np.arange(job.horizon) + 1
     coords = {
         "policy": np.array(names),
         "replicate": np.array(job.replicates),
@@ -134,5 +145,5 @@ def _dataset(job: Job, names: tuple[Any, ...], prob: float) -> xr.Dataset:
         "prob": prob,
         "seed": validate.storable(job.seed),
         "version": __version__,
-    }
+    } | ({"batch": job.batch} if job.batch > 1 else {})
     return xr.Dataset(variables, coords, attrs)

@@ -1,6 +1,7 @@
 """The commands that take a user's log: `check` and `evaluate`."""
 
 import math
+import textwrap
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -28,13 +29,22 @@ MOST_LISTED = 10  # arms, of those with the largest pending shares
 def check(options: Namespace) -> Output:
     """Read a log, compare, and write the report and the results."""
     out, paths = _destinations(options, report="report.html", results="results.nc")
-    log, judged = _read(options), None
+    log = _read(options)
+    judged: Any = None
     if options.paper is not None or options.posterior:
         judged = (
             read_posterior(options.posterior)
             if options.posterior
             else bb.Prior.paper(options.paper)
         )
+    described = {
+        name: vars(options)[name] for name in ("family", "terms", "pooling") if vars(options)[name]
+    }
+    if described and judged is not None:
+        raise InputError(
+            f"--{next(iter(described))} describes a belief, so it takes no --paper or --posterior"
+        )
+    judged = bb.Belief(**described) if described else judged
     result = bb.compare(
         log,
         judged,
@@ -51,7 +61,10 @@ def check(options: Namespace) -> Output:
 
     page = render(result, options.log.name, notes)
     output.write(out, {paths["report"]: page, paths["results"]: results.encode(result)})
-    lines = [wrap(result.summary), "", wrap(f"Reference: {result.reference}")]
+    lines = [wrap(result.summary), ""]
+    if result.code and result.verdict != "adequate":
+        lines += [textwrap.indent(result.code, "    "), ""]
+    lines += [wrap(f"Reference: {result.reference}")]
     lines += [wrap(f"{title}: {'; '.join(items)}") for title, items in result.scope.items()]
     if result.pending is not None:
         shares = result.pending.share.to_series().nlargest(MOST_LISTED)

@@ -11,6 +11,7 @@ from bayesbandit.errors import InputError
 from bayesbandit.logs.schema import positions, unpack
 from bayesbandit.online.beliefs.belief import Belief, as_belief
 from bayesbandit.online.beliefs.prior import Prior
+from bayesbandit.online.beliefs.straightened import POPULATION, RewardScale
 from bayesbandit.online.simulator.simulate import checkpoint_rounds
 from bayesbandit.presentation.plots.style import (
     COLOURS,
@@ -137,8 +138,12 @@ def plot_narrowing(
         raise InputError(f"{arm!r} is not one of the arms: {validate.listing(rows.arms)}")
     counts = checkpoint_rounds(None, len(rows), first=min(20, len(rows) // 5))
     parts = (rows.take(slice(count)) for count in counts)
+    # On the reward's scale, and the log's own features, which is where a world's truth is.
+    scale = RewardScale(rows.y[rows.spaced(POPULATION)], len(rows.arms))
+    summaries = (scale(belief.solve(part), prob).named("eta_") for part in parts)
     steps = [
-        belief.solve(part).to_dataset(prob).drop_vars("eta_cov").sel(arm=arm) for part in parts
+        xr.Dataset({k: (("arm", "feature"), v) for k, v in each.items()}, rows.coords).sel(arm=arm)
+        for each in summaries
     ]
     path = xr.concat(steps, "rounds")
     strength = np.abs(steps[-1].eta_mean / steps[-1].eta_sd).fillna(0).values

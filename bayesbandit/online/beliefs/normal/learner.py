@@ -4,10 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesbandit.compiled import aligned_zeros, inner, kernel, step
+from bayesbandit.compiled import inner, kernel, step
 from bayesbandit.grouping import entry
 from bayesbandit.online.beliefs import scales
-from bayesbandit.online.beliefs.gaussian import Gaussian, new_gaussian, observe, tighten
+from bayesbandit.online.beliefs.gaussian import (
+    Gaussian,
+    new_gaussian,
+    observe,
+    tighten,
+    with_last_repeated,
+)
+from bayesbandit.online.beliefs.layout import Layout
 from bayesbandit.online.beliefs.normal.scaling import rebuild, scale_prior
 from bayesbandit.online.beliefs.prior import FIXED, Prior, PriorArrays
 from bayesbandit.online.beliefs.scales import CONSTANT, SEEN, ScaleSample
@@ -17,7 +24,7 @@ from bayesbandit.validate import Array
 
 
 @step
-def _learn(learner: Any, arm: int, y: Array, reward: float, weight: float) -> bool:
+def _learn(learner: Any, arm: int, y: Array, reward: float, weight: float, unit: int) -> bool:
     gaussian, sample, statistics, prior, rebuilds = learner
     block, seen = entry(arm, len(gaussian.var)), sample.tally[SEEN]
     observe(gaussian, block, y, reward, weight)
@@ -98,26 +105,20 @@ class NormalLearner(NamedTuple):
 
     def with_another_block(self) -> "NormalLearner":
         """A copy in which the last block appears twice."""
-
-        def extend[T: Any](part: T, *names: str) -> T:
-            longer = {}
-            for name in names:
-                old = getattr(part, name)
-                longer[name] = aligned_zeros(len(old) + 1, *old.shape[1:], dtype=old.dtype)
-                longer[name][:-1], longer[name][-1] = old, old[-1]
-            return part._replace(**longer)
-
         return self._replace(
-            gaussian=extend(self.gaussian, "mean", "factor", "var", "dof", "bound"),
-            statistics=extend(self.statistics, *Statistics._fields),
-            prior=extend(self.prior, "mean", "stretch", "noise_sd", "noise_var"),
+            gaussian=with_last_repeated(self.gaussian, "mean", "factor", "var", "dof", "bound"),
+            statistics=with_last_repeated(self.statistics, *Statistics._fields),
+            prior=with_last_repeated(self.prior, "mean", "stretch", "noise_sd", "noise_var"),
         )
 
+    def resized(self, room: int, arms: int, views: int) -> "NormalLearner":
+        """It needs no room."""
+        return self
 
-def new_learner(
-    prior: Prior, blocks: int, features: int, intercept: int, refreshed: bool
-) -> NormalLearner:
+
+def new_learner(prior: Prior, layout: Layout) -> NormalLearner:
     """A learner that has seen nothing."""
+    blocks, features, intercept, refreshed = layout.blocks, len(layout.features), *layout[2:4]
     arrays = prior.arrays(blocks, features, intercept)
     learner = NormalLearner(
         new_gaussian(blocks, features, intercept),

@@ -7,7 +7,6 @@ import numpy as np
 from bayesbandit.logs.schema import Rows
 from bayesbandit.online.beliefs.approximation import Approximation
 from bayesbandit.online.beliefs.gaussian import Gaussian, new_gaussian, roots
-from bayesbandit.online.beliefs.normal.learner import new_learner
 from bayesbandit.online.beliefs.normal.scaling import rebuild, scale_prior
 from bayesbandit.online.beliefs.prior import FIXED, Prior, PriorArrays
 from bayesbandit.online.beliefs.statistics import Statistics, gather, new_statistics
@@ -18,19 +17,12 @@ SCALE_SAMPLE = 20_000  # evenly spaced rounds, which give a scale to within abou
 LEAST_VARYING = 1000  # A column that varies in fewer of those is measured on all rounds.
 
 
-class Normal:
-    """See `belief.OnlineModel`."""
-
-    link = "identity"
-    new_learner = staticmethod(new_learner)
-
-    @staticmethod
-    def solve(rows: Rows, prior: Prior) -> Approximation:
-        """The exact posterior."""
-        gaussian = conjugate_solution(rows, prior).gaussian
-        noise_sd = np.sqrt(gaussian.var)
-        root = roots(gaussian) * noise_sd[:, None, None]
-        return Approximation.from_root(gaussian.mean, root, gaussian.dof, rows, noise_sd=noise_sd)
+def solve(rows: Rows, prior: Prior) -> Approximation:
+    """The exact posterior."""
+    gaussian = conjugate_solution(rows, prior).gaussian
+    noise_sd = np.sqrt(gaussian.var)
+    root = roots(gaussian) * noise_sd[:, None, None]
+    return Approximation.from_root(gaussian.mean, root, gaussian.dof, rows, noise_sd=noise_sd)
 
 
 class Solution(NamedTuple):
@@ -49,7 +41,8 @@ def conjugate_solution(rows: Rows, prior: Prior) -> Solution:
     gather(statistics, rows.chosen, rows.action, rows.reward, rows.weights)
     spread = np.ones(size + 1)
     if arrays.mode != FIXED:
-        columns = (_spreads(x, rows) for x in (rows.chosen, rows.reward[:, None]))
+        both = (rows.chosen, rows.intercept), (rows.reward[:, None], -1)
+        columns = (column_spreads(x, rows, rows.intercept >= 0, at) for x, at in both)
         centre, spread, share = map(np.concatenate, zip(*columns, strict=True))
         scale_prior(arrays, statistics, centre, spread, max(share[-1], 1 / max(len(rows), 1)))
     gaussian = new_gaussian(blocks, size, rows.intercept)
@@ -57,12 +50,11 @@ def conjugate_solution(rows: Rows, prior: Prior) -> Solution:
     return Solution(gaussian, statistics, arrays, spread)
 
 
-def _spreads(columns: Array, rows: Rows) -> Array:
+def column_spreads(columns: Array, rows: Rows, centred: bool, intercept: int) -> Array:
+    """`spreads` of columns that have a value for each of `rows`, one of which may be constant."""
     sample = rows.spaced(SCALE_SAMPLE)
-    measures = np.array(spreads(columns[sample], rows.intercept >= 0))
-    rare = measures[2] * len(sample) < LEAST_VARYING
-    if columns is rows.chosen and rows.intercept >= 0:
-        rare[rows.intercept] = False
+    measures = np.array(spreads(columns[sample], centred))
+    rare = (measures[2] * len(sample) < LEAST_VARYING) & (np.arange(columns.shape[1]) != intercept)
     if len(sample) < len(rows) and rare.any():
-        measures[:, rare] = spreads(np.ascontiguousarray(columns[:, rare]), rows.intercept >= 0)
+        measures[:, rare] = spreads(np.ascontiguousarray(columns[:, rare]), centred)
     return measures

@@ -1,0 +1,144 @@
+"""The simplest belief that passes the same check on a log.
+
+Each failure's causes say what to change next, so the search adds nothing that no test has asked
+for.
+"""
+
+import itertools
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesbandit.checks.answers import Answers
+from bayesbandit.checks.causes import causes
+from bayesbandit.checks.examination import Examination
+from bayesbandit.checks.findings import Finding
+from bayesbandit.checks.shape_free.dependence import FEATURES
+from bayesbandit.checks.subject import Subject
+from bayesbandit.logs.terms.basis import SPLINE
+from bayesbandit.logs.terms.formula import SIZES, quoted
+from bayesbandit.offline.families.hurdle import LEAST_CONTINUOUS
+from bayesbandit.online.beliefs.belief import Belief
+from bayesbandit.online.beliefs.glm.families import FAMILIES
+from bayesbandit.online.beliefs.prior import Prior
+from bayesbandit.validate import Array
+from bayesbandit.world.sensor import Sensor
+
+MOST_TRIES = 5  # Few logs need more than two.
+FINE_SPLINE, FINEST_SPLINE = (
+    20,
+    60,
+)  # columns, for a bend that a usual spline leaves, and then that one
+MOST_SURFACE_FEATURES = 3  # up to which a mean of any shape gets a product of splines for each pair
+MOST_COLUMNS = 300  # Beyond this, a remedy is no longer a cheap posterior.
+# No belief mends these: they are faults of the log, or of how long it is.
+BEYOND_BELIEFS = {
+    "confounding", "pending_rewards", "duplicated_rows", "time_shocks", "drift", "too_few_rounds",
+    "too_few_units", "constant_rewards",
+}  # fmt: skip
+CALL_FOR_A_LINK = {"wrong_link", "too_few_events", "skewed_rewards"}
+CALL_FOR_ROBUST = {"uneven_noise", "heavy_tails", "outlying_features", "outlying_reward"}
+
+
+class Remedy(NamedTuple):
+    """A belief, and the answers with which it passed."""
+
+    belief: Belief
+    answers: Answers
+
+
+def find_remedy(examination: Examination, answers: Answers) -> Remedy | None:
+    """A belief that has passed is its own remedy. A reference that the user chose is for the
+    posterior that they asked about, so each candidate gets the one that suits it."""
+    subject, request = answers.subject, examination.request._replace(reference=None)
+    if answers.computation_only:
+        return None
+    if subject.belief and answers.verdict == "adequate":
+        return Remedy(subject.belief, answers)
+    tried, found = {subject.belief}, causes(answers)
+    belief = _start(answers, found, request.sensor)
+    for _ in range(MOST_TRIES):
+        if found and (found[0].cause in BEYOND_BELIEFS or found[0].about == FEATURES):
+            return None
+        if (belief := _mended(belief, answers, found)) in tried:
+            return None
+        tried.add(belief)
+        answers = examination.answers(Subject(belief, subject.half_life, "a candidate"), request)
+        if answers.verdict == "adequate":
+            return Remedy(belief, answers)
+        found = causes(answers)
+    return None
+
+
+def _start(answers: Answers, found: list[Finding], sensor: object) -> Belief:
+    """The judged belief under the default prior; or for another system's, ours with its link."""
+    subject, rows = answers.subject, answers.survey.closed.rows
+    wanted = isinstance(sensor, Sensor) and any(each.cause == "unused_sensor" for each in found)
+    prior = Prior(sensor if wanted else None, shared=subject.prior.shared or None)  # type: ignore[arg-type]
+    if subject.belief:
+        pooling = "partial" if subject.belief.pooling == "partial" else None
+        return Belief(
+            subject.belief.family, terms=subject.belief.terms, pooling=pooling, prior=prior
+        )
+    linked = answers.survey.link != "identity" and _linked_family(rows.reward)
+    return Belief(linked or "normal", prior=prior)
+
+
+def _mended(belief: Belief, answers: Answers, found: list[Finding]) -> Belief:
+    """With what the causes call for. A new family goes first, as it may account for the bends."""
+    names, reward = {each.cause for each in found}, answers.survey.closed.rows.reward
+    if "arms_differ" in names:
+        belief = replace(belief, pooling=None, prior=replace(belief.prior, shared=False))
+    linear, linked = FAMILIES[belief.family].link == "identity", _linked_family(reward)
+    curve = next((each for each in found if each.cause == "wrong_link"), None)
+    if linear and linked:
+        # Where most rewards are 0, a link is the cure for uneven noise and for tails as well.
+        sparse = np.mean(reward == 0) > 0.5 or linked == "bernoulli"
+        called = names & CALL_FOR_A_LINK or (
+            sparse and names & (CALL_FOR_ROBUST | {"nonlinear_mean"})
+        )
+        if called and (sparse or not curve or curve.about == FAMILIES[linked].link):
+            return replace(belief, family=linked)
+    if belief.family == "normal" and names & CALL_FOR_ROBUST:
+        belief = replace(belief, family="robust")
+    if names & {"nonlinear_mean", "wrong_link", "no_intercept", "omitted_feature"}:
+        terms = _terms(belief.terms, answers, any_shape=curve is not None)
+        belief = replace(belief, terms=terms, prior=replace(belief.prior, sensor=None))
+    return belief
+
+
+def _linked_family(reward: Array) -> str | None:
+    """The one with a link that can hold these rewards."""
+    names = ["bernoulli", "negative_binomial", "hurdle_gamma"]
+    if reward.max() > 0 and np.median(reward[reward > 0]) >= LEAST_CONTINUOUS:
+        names.remove("negative_binomial")  # Whole amounts of money are not counts.
+    return next((name for name in names if FAMILIES[name].holds(reward).all()), None)
+
+
+def _terms(formula: str | None, answers: Answers, any_shape: bool) -> str:
+    """`formula`, with splines and products for the bends that its residuals show."""
+    problem = answers.survey.estimate.problem
+    rows, reference, varying = problem.rows, problem.reference, problem.terms.varying
+    curved, terms = list(reference.curved), (formula or ".").split(" + ")
+    terms = terms if "." in terms else [".", *terms]
+    numbers = [
+        f for f in varying if len(np.unique(problem.terms.sample[:, problem.terms.position(f)])) > 2
+    ]
+    if any_shape or reference.bumps:
+        curved += [*numbers, *itertools.combinations(varying, 2)]
+    for bend in curved:
+        if isinstance(bend, tuple):
+            first, second = (quoted(str(each)) for each in bend)
+            product, surface = f"{first}:{second}", f"s({first}):s({second})"
+            smooth = set(bend) <= set(numbers) and len(varying) <= MOST_SURFACE_FEATURES
+            terms.append(surface if smooth and (product in terms or reference.bumps) else product)
+        elif bend in numbers:
+            name = quoted(str(bend))
+            ladder = [f"s({name})", f"s({name}, {FINE_SPLINE})", f"s({name}, {FINEST_SPLINE})"]
+            step = next((i + 1 for i, each in enumerate(ladder[:-1]) if each in terms), 0)
+            if ladder[-1] not in terms:
+                terms = [each for each in terms if each not in ladder] + [ladder[step]]
+    terms = list(dict.fromkeys(terms))
+    columns = len(rows.features) + SIZES[SPLINE] * len(terms)
+    return " + ".join(terms) if columns <= MOST_COLUMNS else formula or "."

@@ -1,0 +1,1 @@
+"""Terms made from the features: splines, products, logs and categories."""

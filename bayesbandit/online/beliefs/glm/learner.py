@@ -1,0 +1,249 @@
+"""These beliefs row by row. Each row is a pseudo-observation for the one Gaussian update. Curvature
+from early estimates never mends, so all rows are fitted again whenever their number has grown.
+
+The Gaussian is over each part's coefficients, and then two more. The first is always 1, and adds an
+offset to a score. The second is standard normal, and adds what is unknown of a unit.
+"""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numba
+import numpy as np
+
+from bayesbandit import validate
+from bayesbandit.compiled import bridge, dot, inner, kernel, step
+from bayesbandit.grouping import entry
+from bayesbandit.logs.terms.basis import Basis, expand
+from bayesbandit.logs.terms.expansion import Expansion
+from bayesbandit.online.beliefs import scales
+from bayesbandit.online.beliefs.gaussian import (
+    Gaussian,
+    new_gaussian,
+    project,
+    tighten,
+    update,
+    with_last_repeated,
+)
+from bayesbandit.online.beliefs.glm import persons as cells
+from bayesbandit.online.beliefs.glm.families import (
+    AMOUNT,
+    FAMILIES,
+    LINEAR,
+    moments,
+    outcome,
+    pseudo_observation,
+)
+from bayesbandit.online.beliefs.glm.part import LONGEST_STEP
+from bayesbandit.online.beliefs.glm.persons import Persons
+from bayesbandit.online.beliefs.glm.refit import (
+    DUE,
+    EXTRA,
+    KEPT,
+    Store,
+    new_store,
+    refit,
+    settings_of,
+)
+from bayesbandit.online.beliefs.glm.robust import Guards, bounded, guard, no_guards
+from bayesbandit.online.beliefs.layout import Layout
+from bayesbandit.online.beliefs.prior import FixedPrior
+from bayesbandit.online.beliefs.scales import CONSTANT, SEEN, ScaleSample
+from bayesbandit.validate import Array
+
+if TYPE_CHECKING:
+    from bayesbandit.online.beliefs.belief import Belief
+
+NEWTON_STEPS, CONVERGED = 6, 0.01  # for one row's predictor
+
+
+@step
+def _prepare(learner: Any, y: Array, unit: int) -> None:
+    """Write each arm's row of `seen`, whose product with the Gaussian is its score."""
+    columns, parts, size = learner.columns, learner.parts, len(learner.columns)
+    for view in range(len(learner.seen)):
+        if view < len(y):
+            expand(learner.basis, y[view], learner.values, columns)
+        row, mean = (
+            learner.seen[view],
+            learner.gaussian.mean[entry(view, len(learner.gaussian.var))],
+        )
+        cell, offset, unknown = cells.find(learner.persons, unit, view), 0.0, 0.0
+        for part in range(len(parts)):
+            own, variance = cells.effect(learner.persons, unit, cell, part)
+            slope = 1.0
+            if part + 1 < len(parts):  # a hurdle's gate: see `Curve`
+                population = dot(mean, columns, size)
+                rate = moments(parts[part], population + own)[0]
+                slope, own = 1 - rate, np.log(rate) - (1 - rate) * population
+            for j in range(size):
+                row[part * size + j] = slope * columns[j]
+            offset, unknown = offset + own, unknown + slope * slope * variance
+        row[len(row) - EXTRA], row[len(row) - 1] = offset, np.sqrt(unknown)
+
+
+@step
+def _learn(learner: Any, arm: int, y: Array, reward: float, weight: float, unit: int) -> bool:
+    store, sample, persons = learner.store, learner.sample, learner.persons
+    at, unit = store.tally[KEPT], unit if len(persons.head) else -1
+    for j in range(len(y)):
+        store.y[at, j] = y[j]
+    store.arm[at], store.reward[at], store.weight[at], store.unit[at] = arm, reward, weight, unit
+    store.cell[at] = cell = cells.place(persons, unit, arm)
+    store.tally[KEPT] += 1
+    expand(learner.basis, y, learner.values, learner.columns)
+    block = entry(arm, len(learner.gaussian.var))
+    trust, relative = guard(learner.guards, block, y) if learner.robust else (1.0, 1.0)
+    for part in range(len(learner.parts)):
+        if learner.parts[part] != AMOUNT or reward > 0:
+            store.predictor[at, part] = _observe(
+                learner, block, part, reward, weight * trust, relative, unit, cell
+            )
+    varied = scales.add_row(sample, y, reward, learner.centred)
+    sample.tally[SEEN] += 1
+    return varied or sample.tally[SEEN] >= store.tally[DUE]
+
+
+@step
+def _observe(
+    learner: Any,
+    block: int,
+    part: int,
+    reward: float,
+    weight: float,
+    relative: float,
+    unit: int,
+    cell: int,
+) -> float:
+    """Laplace's step. The row's predictor is N(m, v), and its new mode s solves
+    s = m + v w (z − s), for the pseudo-observation (z, w) at s. Returns s."""
+    gaussian, persons, kind = learner.gaussian, learner.persons, learner.parts[part]
+    row, size, target = learner.seen[0], len(learner.columns), outcome(learner.parts[part], reward)
+    for j in range(len(row)):
+        row[j] = learner.columns[j - part * size] if 0 <= j - part * size < size else 0.0
+    s = m = dot(gaussian.mean[block], row, len(row))
+    dispersion = learner.dispersion[block, part] / relative
+    if kind == LINEAR:
+        target = m + bounded(target - m, learner.guards.limit[block] / np.sqrt(relative))
+    else:
+        v = weight * project(gaussian.factor[block], 0, row, len(row), gaussian.work[0])
+        for _ in range(NEWTON_STEPS):
+            z, w = pseudo_observation(kind, s, target, dispersion)
+            move = (m + v * w * z) / (1 + v * w) - s
+            s += bounded(move, LONGEST_STEP)
+            if abs(move) < CONVERGED:
+                break
+    z, w = pseudo_observation(kind, s, target, dispersion)
+    # A unit's own effect is no news of the population, and its later rounds are less and less.
+    own = cells.effect(persons, unit, cell, part)[0]
+    between = persons.variance[part, cells.UNIT] + persons.variance[part, cells.CELL]
+    news = 1 / (1 + between * persons.sums[cell, part, cells.PRECISION])
+    cells.add(persons, cell, part, z - m, w * weight)
+    update(gaussian, block, row, z - own, max(w * weight * news * gaussian.var[block], 1e-300))
+    return s
+
+
+@inner
+def _upkeep(learner: Any) -> bool:
+    constant = 0
+    for flag in learner.sample.constant:
+        constant += flag
+    learner.sample.tally[CONSTANT] = constant
+    return True
+
+
+@bridge
+def _refit(learner: Any, rate: float) -> None:
+    # It runs a few dozen times in a run, and nearly all of its time is in matrix products.
+    with numba.objmode():
+        refit(learner, rate)
+
+
+@kernel
+def _refresh(learner: Any, rate: float) -> None:
+    _refit(learner, rate)
+    store, persons = learner.store, learner.persons
+    for cell in range(1, persons.links[0, cells.ARM] + 1):
+        for part in range(len(learner.parts)):
+            persons.sums[cell, part, cells.PRECISION] = persons.sums[cell, part, cells.RESIDUAL] = (
+                0.0
+            )
+    for at in range(store.tally[KEPT] if len(persons.head) else 0):
+        for part in range(len(learner.parts)):
+            residual, precision = store.working[at, part, 0], store.working[at, part, 1]
+            cells.add(persons, store.cell[at], part, residual, precision)
+    tighten(learner.gaussian)
+
+
+class GlmLearner(NamedTuple):
+    """All that a policy remembers. `belief.Learner` says what the first three are for."""
+
+    gaussian: Gaussian
+    sample: ScaleSample
+    seen: Array
+    store: Store
+    persons: Persons
+    guards: Guards
+    basis: Basis
+    parts: Array
+    dispersion: Array  # (block, part)
+    columns: Array  # scratch, for one observation's
+    values: Array  # scratch, for `expand`
+    settings: Array  # the bytes of a JSON record, from which `refit` knows what to fit
+    centred: bool
+    robust: bool
+
+    @staticmethod
+    def kernels() -> dict[str, Any]:
+        """See `belief.Learner`."""
+        return {"prepare": _prepare, "learn": _learn, "upkeep": _upkeep, "refresh": _refresh}
+
+    def with_another_block(self) -> "GlmLearner":
+        """A copy in which the last block appears twice."""
+        longer = with_last_repeated(self, "dispersion")
+        return longer._replace(
+            gaussian=with_last_repeated(self.gaussian, "mean", "factor", "var", "dof", "bound"),
+            guards=with_last_repeated(self.guards, "limit", "noise"),
+        )
+
+    def resized(self, room: int, arms: int, views: int) -> "GlmLearner":
+        """See `belief.Learner`."""
+
+        def longer(array: Array, length: int) -> Array:
+            extra = max(length - len(array), 0)
+            return np.pad(array, [(0, extra)] + [(0, 0)] * (array.ndim - 1)) if extra else array
+
+        persons, personal = self.persons, bool(len(self.persons.head))
+        if personal:
+            links, sums = (longer(array, room + 1) for array in (persons.links, persons.sums))
+            persons = persons._replace(head=longer(persons.head, room), links=links, sums=sums)
+        rows = {name: longer(getattr(self.store, name), room) for name in Store.by_row(personal)}
+        seen = np.zeros((arms if personal or len(self.parts) > 1 else views, self.seen.shape[1]))
+        return self._replace(store=self.store._replace(**rows), persons=persons, seen=seen)
+
+
+def new_learner(belief: "Belief", layout: Layout) -> GlmLearner:
+    """One that has seen nothing, and has no room until it is `resized`."""
+    family, (blocks, features, intercept, _, units) = FAMILIES[belief.family], layout
+    expansion, parts = Expansion.of(belief.terms, features, intercept), len(family.parts)
+    size = parts * len(expansion.terms) + EXTRA
+    validate.problem_size(blocks, size - EXTRA)
+    learner = GlmLearner(
+        new_gaussian(blocks, size, -1),
+        scales.new_sample(
+            len(features), intercept, needed=not isinstance(belief.prior, FixedPrior)
+        ),
+        np.zeros((1, size)),
+        new_store(len(features), parts),
+        cells.new_persons(int(units and belief.takes_units), parts),
+        no_guards(blocks, len(features)),
+        expansion.basis._replace(knots=expansion.basis.knots.copy()),
+        np.array(family.parts),
+        np.ones((blocks, parts)),
+        np.zeros(len(expansion.terms)),
+        np.zeros(expansion.values),
+        settings_of(belief, features, intercept),
+        intercept >= 0,
+        family.robust,
+    )
+    _refresh(learner, 1.0)
+    return learner
