@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from bayesbandit import runtime, validate
+from bayesbandit.errors import InputError
 from bayesbandit.online.simulator.job import draw_rounds
 from bayesbandit.validate import Array
 from bayesbandit.world.rounds import Environment, check_world
@@ -38,6 +39,11 @@ def optimality(
           of E[y yᵀ] where an intercept or a noiseless feature makes that 0.
     """
     world, draws, seed = check_world(world), validate.whole("draws", draws, 2), validate.seed(seed)
+    if departures := getattr(world, "departures", ()):
+        raise InputError(
+            "the paper's theory needs rewards that are linear in the context and independent "
+            f"between rounds, which this world's {' and '.join(departures)} would break"
+        )
     arms, size = world.eta.shape
     best, lead, earned = np.empty(draws, int), np.empty(draws), np.empty((2, draws))
     squares, moments, binary = np.zeros(arms), np.zeros((size, size)), True

@@ -42,6 +42,13 @@ class Law:
             return float(np.sqrt(1 - 2 / self.df))
         return {"laplace": 0.5**0.5, "uniform": 3**0.5}.get(self.name, 1.0)
 
+    @property
+    def excess_kurtosis(self) -> float:
+        """The fourth moment less the normal's 3."""
+        if self.df is not None:
+            return 6 / (self.df - 4) if self.df > 4 else np.inf
+        return {"laplace": 3.0, "uniform": -1.2, "sign": -2.0}.get(self.name, 0.0)
+
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         """Independent values."""
         if self.df is not None:

@@ -9,6 +9,8 @@ from bayesbandit.validate import Array, Label
 
 INTERCEPT = "intercept"
 STREAMS = 3  # Contexts, sensor noise and reward noise each have a generator.
+# Writable, like any other `unit`, so that Numba sees one type of `Rounds`.
+NO_UNITS = np.empty(0, np.int64)
 
 
 class Rounds(NamedTuple):
@@ -18,6 +20,7 @@ class Rounds(NamedTuple):
     score: Array  # (round, arm): what the oracle maximises
     value: Array  # (round, arm): what regret is counted in
     reward: Array  # (round, arm)
+    unit: Array = NO_UNITS  # (round,): whose round it is, from 0; empty in a world without people
 
 
 class Environment(Protocol):

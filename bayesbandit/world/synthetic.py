@@ -8,17 +8,23 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
-from scipy.special import expit
 
 from bayesbandit import validate
 from bayesbandit.display import Shown
 from bayesbandit.errors import InputError
 from bayesbandit.records import Setting, recordable, settle, to_record
 from bayesbandit.validate import Array, Label
+from bayesbandit.world import rewards
+from bayesbandit.world.arms import Arms, Linear
 from bayesbandit.world.gaussian import gaussian_rounds
-from bayesbandit.world.laws import Law, as_law
-from bayesbandit.world.rounds import INTERCEPT, Rounds, numbered_features, with_intercept
+from bayesbandit.world.laws import Law
+from bayesbandit.world.people import MAX_UNITS, People
+from bayesbandit.world.rounds import INTERCEPT, NO_UNITS, Rounds, numbered_features, with_intercept
 from bayesbandit.world.sensor import Sensor, lower_root, root
+
+AMOUNT_NORM = 0.5  # of a random `amount_mu`: one SD of context moves the amount by two thirds
+# NumPy draws counts up to about 1e19, which rewards with this root mean square never come near.
+MAX_REWARD = 1e12
 
 
 @recordable
@@ -43,7 +49,28 @@ class World(Setting, Shown):
     intercept
         A baseline reward: one number, or one for each arm. It adds a first feature, "intercept".
     reward_law
-        The law of ε, or "bernoulli" for 0/1 rewards with log-odds xᵀμ and no ε.
+        The law of ε, or a law with no ε for the predictor t = `intercept` + xᵀμ: "bernoulli" for
+        0/1 rewards with log-odds t, "negative_binomial" for counts with log mean t, or
+        "hurdle_gamma" for a purchase with log-odds t, which pays a gamma amount.
+    dispersion
+        0.5 by default. A count with mean m has the variance m + (`dispersion` m)², and an amount
+        has the SD `dispersion` m.
+    amount_intercept, amount_mu
+        An amount's log mean is `amount_intercept` + xᵀ`amount_mu`. They are shaped like
+        `intercept` and `mu`, and 0 by default.
+    bend
+        Adds `bend` × (x₁² − its mean) to the predictor: one number, or one for each arm.
+    units
+        How many people there are. Each round is a random one's, and each replicate has its own.
+    unit_sd, unit_arm_sd
+        The SDs of normal effects on the predictor: one for each person, and one for each person
+        and arm.
+
+    Examples
+    --------
+    >>> world = World(Sensor([[1.0]], noise_cov=0), [[0.0], [1.0]], bend=[0.5, 0.0])
+    >>> world.expected_reward([[[3.0]]]).round(2).tolist()
+    [[4.0, 3.0]]
     """
 
     sensor: Sensor
@@ -55,6 +82,13 @@ class World(Setting, Shown):
     common: bool = False
     intercept: Any = None
     reward_law: Any = "normal"
+    dispersion: float | None = None
+    amount_intercept: Any = None
+    amount_mu: Any = None
+    bend: Any = None
+    units: int | None = None
+    unit_sd: float = 0.0
+    unit_arm_sd: float = 0.0
 
     def __post_init__(self) -> None:
         if not isinstance(self.sensor, Sensor):
@@ -81,7 +115,7 @@ class World(Setting, Shown):
                 self.sensor.obs_dim,
             ),
             common=validate.flag("common", self.common),
-            reward_law=self.reward_law if self.bernoulli else as_law(self.reward_law),
+            reward_law=rewards.checked_law(self.reward_law),
         )
         settle(self, reward_sd=self._per_arm("reward_sd", self.reward_sd))
         if np.min(self.reward_sd) < 0:
@@ -89,6 +123,57 @@ class World(Setting, Shown):
         if self.has_intercept:
             settle(self, intercept=self._per_arm("intercept", self.intercept))
             validate.labels("features with the intercept", self.feature_labels)
+        if self.bend is not None:
+            settle(self, bend=self._per_arm("bend", self.bend))
+        self._settle_people()
+        self._settle_law()
+        if self._law.exponential:
+            self._check_size()
+
+    def _settle_people(self) -> None:
+        for name in ("unit_sd", "unit_arm_sd"):
+            sd = validate.number(name, getattr(self, name), 0, validate.MAX_MAGNITUDE, closed=True)
+            if sd and self.units is None:
+                raise InputError(f"{name} needs people: say how many with units=")
+            settle(self, **{name: sd})
+        if self.units is not None:
+            settle(self, units=validate.whole("units", self.units))
+            validate.number("units", self.units, high=MAX_UNITS)
+
+    def _settle_law(self) -> None:
+        defaults = rewards.law_settings(self.reward_law)
+        for name in rewards.SETTINGS:
+            if getattr(self, name) is None:
+                settle(self, **{name: defaults.get(name)})
+            elif name not in defaults:
+                owners = [law for law in rewards.LINKED if name in rewards.law_settings(law)]
+                raise InputError(f"{name} needs one of the reward laws {validate.listing(owners)}")
+        if self.dispersion is not None:
+            size = validate.number("dispersion", self.dispersion, high=MAX_REWARD, closed=True)
+            settle(self, dispersion=size)
+        if self.amount_mu is not None:
+            slopes = validate.finite("amount_mu", self.amount_mu, 0, 1, 2)
+            if slopes.shape not in ((), self.mu.shape[-1:], self.mu.shape):
+                raise InputError(f"amount_mu has shape {slopes.shape}, but mu has {self.mu.shape}")
+            settle(
+                self,
+                amount_mu=slopes if slopes.ndim else float(slopes),
+                amount_intercept=self._per_arm("amount_intercept", self.amount_intercept),
+            )
+
+    def _check_size(self) -> None:
+        """Refuse rewards whose exponential mean gives them no finite variance, or a vast one."""
+        if (law := self.sensor.context_law).excess_kurtosis > 0:
+            raise InputError(
+                f"{self.reward_law!r} rewards can have an infinite mean with {law.name!r} "
+                "contexts: use a context_law with lighter tails"
+            )
+        with np.errstate(over="ignore", invalid="ignore"):
+            if not (self._arms.mean_square < MAX_REWARD**2).all():
+                raise InputError(
+                    f"the rewards' root mean square is past the limit of {MAX_REWARD:g}: the "
+                    f"coefficients of {self.reward_law!r} rewards are on the log scale"
+                )
 
     def _per_arm(self, name: str, value: Any) -> float | Array:
         array = validate.finite(name, value, 0, 1)
@@ -114,31 +199,48 @@ class World(Setting, Shown):
     ) -> Self:
         """A world with A ~ N(0, 1/context_dim) entrywise, Σx = I, and each μ on the unit sphere.
 
-        `shared` gives all arms one μ. The other options are those of `Sensor` and `World`.
+        `shared` gives all arms one μ. The other options are those of `Sensor` and `World`. Where
+        rewards have an amount, each `amount_mu` is by default on the sphere of radius 0.5.
         """
         n_arms = validate.whole("n_arms", n_arms)
         shape = validate.whole("obs_dim", obs_dim), validate.whole("context_dim", context_dim)
         validate.problem_size(n_arms, max(shape))
         rng = np.random.default_rng(validate.seed(seed))
         A = rng.standard_normal(shape) / np.sqrt(context_dim)
-        mu = rng.standard_normal((n_arms, context_dim))
-        mu /= np.linalg.norm(mu, axis=1, keepdims=True)
+        shared = validate.flag("shared", shared)
+
+        def directions() -> Array:
+            mu = rng.standard_normal((n_arms, context_dim))
+            mu /= np.linalg.norm(mu, axis=1, keepdims=True)
+            return mu[0] if shared else mu
+
+        mu, law = directions(), rewards.checked_law(options.get("reward_law", Law()))
+        if "amount_mu" in rewards.law_settings(law) and options.get("amount_mu") is None:
+            options["amount_mu"] = AMOUNT_NORM * directions()
         sensor = Sensor(A, 1.0, noise_cov, context_law=context_law, noise_law=noise_law)
         options.setdefault("arms", n_arms)
-        return cls(sensor, mu[0] if validate.flag("shared", shared) else mu, reward_sd, **options)
+        return cls(sensor, mu, reward_sd, **options)
 
     def _overview(self) -> tuple[list[str], pd.DataFrame]:
         title = (
             f"World({self.n_arms} arms, {'shared' if self.shared else 'per-arm'} parameters, "
             f"{'common' if self.common else 'per-arm'} observations, {self.sensor!r})"
         )
-        hidden, whole = self._sd(self.sensor.error_cov), self._sd(self.sensor.context_cov)
-        columns = {"intercept": self._baseline} if self.has_intercept else {}
-        columns |= {"seen_sd": np.sqrt((whole**2 - hidden**2).clip(0)), "hidden_sd": hidden}
-        if not self.bernoulli:
+        linear = self._arms.linear
+        hidden, whole = map(linear.variance, (self.sensor.error_cov, self.sensor.context_cov))
+        columns = {"intercept": linear.intercept} if self.has_intercept else {}
+        columns |= {"seen_sd": np.sqrt((whole - hidden).clip(0)), "hidden_sd": np.sqrt(hidden)}
+        if self.bend is not None:
+            columns |= {"bend": self.bend}
+        if isinstance(self._law, rewards.Additive):
             columns |= {"reward_sd": self.reward_sd, "residual_sd": self.residual_sd}
-        note = "By arm: the SDs of the part of xᵀμ that y shows, and of the part that it hides."
-        return [title, note], pd.DataFrame(columns, index=list(self.arms))
+        notes = [f"Rewards: {self.reward_law}."] if self._law.exponential else []
+        if self.units:
+            notes += [
+                f"{self.units:,} people: SDs {self.unit_sd:g} and {self.unit_arm_sd:g} by arm."
+            ]
+        notes += ["By arm: the SDs of the part of xᵀμ that y shows, and of the part that it hides."]
+        return [title, *notes], pd.DataFrame(columns, index=list(self.arms))
 
     @property
     def n_arms(self) -> int:
@@ -153,7 +255,17 @@ class World(Setting, Shown):
     @property
     def bernoulli(self) -> bool:
         """Whether rewards are 0 or 1."""
-        return self.reward_law == "bernoulli"
+        return type(self._law) is rewards.Bernoulli
+
+    @property
+    def departures(self) -> tuple[str, ...]:
+        """The settings that take this world outside the paper's theory."""
+        used = {
+            "reward_law": self._law.exponential,
+            "bend": self._arms.bend is not None,
+            "units": self._arms.unit_variance > 0,
+        }
+        return tuple(name for name in used if used[name])
 
     @property
     def has_intercept(self) -> bool:
@@ -167,29 +279,38 @@ class World(Setting, Shown):
 
     @cached_property
     def eta(self) -> Array:
-        """(arm, feature): the best linear predictor of the reward from y, Dᵀμ.
+        """(arm, feature): the best linear predictor of the reward from y, in the population.
 
-        For Bernoulli rewards it is on the probability scale, and assumes normal contexts.
+        With additive noise it is Dᵀμ. Under the other laws it is on the reward's scale, and assumes
+        normal contexts.
         """
-        baseline, slopes = self._baseline, self._slopes
-        if self.bernoulli:
-            # Stein's lemma: the slopes shrink by the mean derivative of the link.
-            probability = expit(
-                baseline[:, None] + self._sd(self.sensor.context_cov)[:, None] * _NODES
-            )
-            baseline = probability @ _WEIGHTS
-            slopes = slopes * (probability * (1 - probability) @ _WEIGHTS)[:, None]
-        return np.column_stack([baseline, slopes]) if self.has_intercept else slopes
+        mean, slopes = self._arms.regression
+        return np.column_stack([mean, slopes]) if self.has_intercept else slopes
 
     @cached_property
     def residual_sd(self) -> Array:
-        """(arm,): the root mean square of r − yᵀη, which is √(σ² + μᵀCμ)."""
-        if not self.bernoulli:
-            return np.hypot(self.reward_sd, self._sd(self.sensor.error_cov))
-        slopes = self.eta[:, self.has_intercept :]
-        rate = self.eta[:, 0] if self.has_intercept else 0.5
-        explained = ((slopes @ self.sensor.obs_cov) * slopes).sum(1) + self.has_intercept * rate**2
-        return np.sqrt(rate - explained)
+        """(arm,): the root mean square of r − yᵀη, which in a linear world is √(σ² + μᵀCμ)."""
+        return self._arms.residual_sd(self.has_intercept)
+
+    def expected_reward(self, y: Any) -> Array:
+        """(round, arm): the reward to expect from a random person, given `y`.
+
+        It treats x given y as normal, with mean D y and covariance C. That is exact if the sensor
+        is `gaussian`, or shows all of x.
+
+        Parameters
+        ----------
+        y : (round, arm or 1, feature)
+            The features are `feature_labels`, so they include the intercept.
+        """
+        y, size = validate.finite("y", y, 3), len(self.feature_labels)
+        if y.shape[1] not in (1, self.n_arms) or y.shape[2] != size:
+            raise InputError(
+                f"y has shape {y.shape}, but needs (round, {self.n_arms} or 1, {size})"
+            )
+        if self.has_intercept and (y[..., 0] != 1).any():
+            raise InputError("the first feature of y is the intercept, so it must be 1")
+        return self._arms.expected(y[..., self.has_intercept :], None)
 
     def revealed(self) -> Self:
         """The same world with x seen exactly, as in an ordinary contextual bandit."""
@@ -201,38 +322,47 @@ class World(Setting, Shown):
         return to_record(self)
 
     def draw(self, streams: Sequence[np.random.Generator], rounds: int) -> Rounds:
-        """The next `rounds` rounds. A round's reward noise is one draw, whichever arm is played."""
+        """The next `rounds` rounds. Their values are expected rewards, given y and the person."""
         shape = rounds, 1 if self.common else self.n_arms
-        if self.sensor.gaussian and self.reward_law == Law():
+        if self.sensor.gaussian and self.reward_law == Law() and self._plain:
             # x integrates out exactly, which saves most of the random numbers.
             y, value, reward = gaussian_rounds(
                 streams[0], *shape, self._obs_root, self.has_intercept, self.eta, self.residual_sd
             )
             return Rounds(y, value, value, reward)
 
-        sensor = self.sensor
-        x, y = (part.reshape(*shape, -1) for part in sensor.draw(streams, rounds * shape[1]))
-        signal = self._baseline + np.vecdot(x, self._mu)
-        value = self._baseline + np.vecdot(y, self._slopes)
-        if self.bernoulli:
-            reward = (streams[2].random((rounds, 1)) < expit(signal)).astype(float)
-            hidden = self._sd(sensor.error_cov)[:, None]
-            value = expit(value[..., None] + hidden * _NODES) @ _WEIGHTS
-        else:
-            reward = signal + self.reward_sd * self.reward_law.draw(streams[2], (rounds, 1))
-        return Rounds(with_intercept(y) if self.has_intercept else y, value, value, reward)
+        x, y = (part.reshape(*shape, -1) for part in self.sensor.draw(streams, rounds * shape[1]))
+        unit, effects = NO_UNITS, None
+        if self.units is not None:
+            people = People(self.units, self.unit_sd, self.unit_arm_sd)
+            unit, effects = people.draw(streams[2], rounds, self.n_arms)
+        value, reward = self._arms.expected(y, effects), self._arms.draw(streams[2], x, effects)
+        return Rounds(with_intercept(y) if self.has_intercept else y, value, value, reward, unit)
 
     @cached_property
-    def _mu(self) -> Array:
-        return np.broadcast_to(self.mu, (self.n_arms, self.sensor.context_dim))
+    def _plain(self) -> bool:
+        return self.units is None and self._arms.bend is None
 
     @cached_property
-    def _slopes(self) -> Array:
-        return self._mu @ self.sensor.predictor
+    def _law(self) -> rewards.RewardLaw:
+        return rewards.make_law(self.reward_law, self.reward_sd, self.dispersion)
 
     @cached_property
-    def _baseline(self) -> Array:
-        return np.zeros(self.n_arms) + (self.intercept if self.has_intercept else 0)
+    def _arms(self) -> Arms:
+        zeros, shape = np.zeros(self.n_arms), (self.n_arms, self.sensor.context_dim)
+
+        def linear(intercept: Any, slopes: Any) -> Linear:
+            return Linear(zeros + intercept, np.broadcast_to(slopes, shape))
+
+        amount = None if self.amount_mu is None else linear(self.amount_intercept, self.amount_mu)
+        return Arms(
+            self.sensor,
+            self._law,
+            linear(self.intercept if self.has_intercept else 0, self.mu),
+            bend=zeros + self.bend if np.any(self.bend) else None,
+            amount=amount,
+            unit_variance=self.unit_sd**2 + self.unit_arm_sd**2,
+        )
 
     @cached_property
     def _obs_root(self) -> Array:
@@ -240,11 +370,3 @@ class World(Setting, Shown):
         if self.has_intercept:
             lower = block_diag(1.0, lower)
         return np.ascontiguousarray(lower)
-
-    def _sd(self, cov: Array) -> Array:
-        return np.sqrt(((self._mu @ cov) * self._mu).sum(1).clip(0))
-
-
-# Gauss-Hermite quadrature against the standard normal density.
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
-_WEIGHTS /= _WEIGHTS.sum()
