@@ -1,6 +1,7 @@
 """Counts, amounts, bends and people, against Monte Carlo."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -10,7 +11,6 @@ from conftest import play
 from scipy import stats
 
 import bayesbandit as bb
-from bayesbandit.records import from_record
 
 LIMIT = 4.5  # standard errors; a sound figure passes it once in 150,000
 COUNTS, AMOUNTS = {"reward_law": "negative_binomial"}, {"reward_law": "hurdle_gamma"}
@@ -134,10 +134,9 @@ def test_a_world_is_saved_and_shown(name, tmp_path):
     assert world.reward_law in repr(world.revealed())
 
 
-def test_a_record_without_these_settings_loads():
-    old = "type sensor mu reward_sd arms features common intercept reward_law".split()  # noqa: SIM905
-    world = make(**CLICKS)
-    assert from_record({name: world.record()[name] for name in old}) == world
+def test_a_world_stored_without_these_settings_loads():
+    world = bb.load(Path(__file__).parent / "stored" / "format-1" / "world.nc")
+    assert (world.bend, world.units, world.dispersion, world.departures) == (None, None, None, ())
 
 
 @pytest.mark.parametrize("options", [COUNTS, AMOUNTS, BEND, CROWD])

@@ -19,9 +19,9 @@ _BITS = 52  # With one more bit for the half, a uniform is exact in a float, and
 
 
 class People(NamedTuple):
-    """`count` people, each with a normal effect on all arms and another on each arm."""
+    """`units` people, each with a normal effect on all arms and another on each arm."""
 
-    count: int
+    units: int
     sd: float
     arm_sd: float
 
@@ -31,7 +31,7 @@ class People(NamedTuple):
         Who comes follows from the state of `rng`, and their effects from its seed sequence alone.
         """
         # A generator of its own, so that a short block is the start of a longer one.
-        unit = np.random.default_rng(rng.integers(2**63)).integers(self.count, size=rounds)
+        unit = np.random.default_rng(rng.integers(2**63)).integers(self.units, size=rounds)
         z = _normals(_key(rng), unit[:, None] * (arms + 1) + np.arange(arms + 1))
         return unit, self.sd * z[:, :1] + self.arm_sd * z[:, 1:]
 

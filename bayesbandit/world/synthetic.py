@@ -14,17 +14,15 @@ from bayesbandit.display import Shown
 from bayesbandit.errors import InputError
 from bayesbandit.records import Setting, recordable, settle, to_record
 from bayesbandit.validate import Array, Label
-from bayesbandit.world import rewards
+from bayesbandit.world import arguments, rewards
 from bayesbandit.world.arms import Arms, Linear
 from bayesbandit.world.gaussian import gaussian_rounds
 from bayesbandit.world.laws import Law
-from bayesbandit.world.people import MAX_UNITS, People
+from bayesbandit.world.people import People
 from bayesbandit.world.rounds import INTERCEPT, NO_UNITS, Rounds, numbered_features, with_intercept
 from bayesbandit.world.sensor import Sensor, lower_root, root
 
 AMOUNT_NORM = 0.5  # of a random `amount_mu`: one SD of context moves the amount by two thirds
-# NumPy draws counts up to about 1e19, which rewards with this root mean square never come near.
-MAX_REWARD = 1e12
 
 
 @recordable
@@ -117,70 +115,18 @@ class World(Setting, Shown):
             common=validate.flag("common", self.common),
             reward_law=rewards.checked_law(self.reward_law),
         )
-        settle(self, reward_sd=self._per_arm("reward_sd", self.reward_sd))
+        settle(self, reward_sd=arguments.per_arm(self, "reward_sd", self.reward_sd))
         if np.min(self.reward_sd) < 0:
             raise InputError("reward_sd must not be negative")
         if self.has_intercept:
-            settle(self, intercept=self._per_arm("intercept", self.intercept))
+            settle(self, intercept=arguments.per_arm(self, "intercept", self.intercept))
             validate.labels("features with the intercept", self.feature_labels)
         if self.bend is not None:
-            settle(self, bend=self._per_arm("bend", self.bend))
-        self._settle_people()
-        self._settle_law()
+            settle(self, bend=arguments.per_arm(self, "bend", self.bend))
+        arguments.settle_people(self)
+        arguments.settle_law(self)
         if self._law.exponential:
-            self._check_size()
-
-    def _settle_people(self) -> None:
-        for name in ("unit_sd", "unit_arm_sd"):
-            sd = validate.number(name, getattr(self, name), 0, validate.MAX_MAGNITUDE, closed=True)
-            if sd and self.units is None:
-                raise InputError(f"{name} needs people: say how many with units=")
-            settle(self, **{name: sd})
-        if self.units is not None:
-            settle(self, units=validate.whole("units", self.units))
-            validate.number("units", self.units, high=MAX_UNITS)
-
-    def _settle_law(self) -> None:
-        defaults = rewards.law_settings(self.reward_law)
-        for name in rewards.SETTINGS:
-            if getattr(self, name) is None:
-                settle(self, **{name: defaults.get(name)})
-            elif name not in defaults:
-                owners = [law for law in rewards.LINKED if name in rewards.law_settings(law)]
-                raise InputError(f"{name} needs one of the reward laws {validate.listing(owners)}")
-        if self.dispersion is not None:
-            size = validate.number("dispersion", self.dispersion, high=MAX_REWARD, closed=True)
-            settle(self, dispersion=size)
-        if self.amount_mu is not None:
-            slopes = validate.finite("amount_mu", self.amount_mu, 0, 1, 2)
-            if slopes.shape not in ((), self.mu.shape[-1:], self.mu.shape):
-                raise InputError(f"amount_mu has shape {slopes.shape}, but mu has {self.mu.shape}")
-            settle(
-                self,
-                amount_mu=slopes if slopes.ndim else float(slopes),
-                amount_intercept=self._per_arm("amount_intercept", self.amount_intercept),
-            )
-
-    def _check_size(self) -> None:
-        """Refuse rewards whose exponential mean gives them no finite variance, or a vast one."""
-        if (law := self.sensor.context_law).excess_kurtosis > 0:
-            raise InputError(
-                f"{self.reward_law!r} rewards can have an infinite mean with {law.name!r} "
-                "contexts: use a context_law with lighter tails"
-            )
-        with np.errstate(over="ignore", invalid="ignore"):
-            if not (self._arms.mean_square < MAX_REWARD**2).all():
-                raise InputError(
-                    f"the rewards' root mean square is past the limit of {MAX_REWARD:g}: the "
-                    f"coefficients of {self.reward_law!r} rewards are on the log scale"
-                )
-
-    def _per_arm(self, name: str, value: Any) -> float | Array:
-        array = validate.finite(name, value, 0, 1)
-        if array.ndim and (self.shared or len(array) != self.n_arms):
-            each = "" if self.shared else f", or {self.n_arms}: one for each arm"
-            raise InputError(f"{name} must be one number{each}")
-        return array if array.ndim else float(array)
+            arguments.check_size(self, self._arms)
 
     @classmethod
     def random(
