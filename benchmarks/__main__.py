@@ -15,6 +15,7 @@ for name in sys.argv[1:] or [
     "reading",
     "evaluation",
     "commands",
+    "regret",
 ]:
     importlib.import_module(f"benchmarks.{name}").run(targets)
 sys.exit(targets.missed > 0)

@@ -1,23 +1,41 @@
 """Other libraries' live loops. Each function returns `play(y, rewards)`, which runs one round."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-type Play = Callable[[np.ndarray, np.ndarray], None]
+type Play = Callable[[np.ndarray, np.ndarray], object]
+type Player = Callable[[np.ndarray, np.ndarray], int]  # a `Play` that returns the arm it played
+
+
+def thompson(learner: Callable[[], Any], arms: int, seed: int) -> Player:
+    """`bayesianbandits`' Thompson sampling, with a new `learner()` for each arm."""
+    from bayesianbandits import Arm, ContextualAgent, ThompsonSampling
+
+    options = [Arm(arm, learner=learner()) for arm in range(arms)]
+    agent = ContextualAgent(options, ThompsonSampling(), random_seed=seed)
+
+    def play(y: np.ndarray, rewards: np.ndarray) -> int:
+        (arm,) = agent.pull(y[None])
+        agent.update(y[None], rewards[arm : arm + 1])
+        return arm
+
+    return play
 
 
 def bayesianbandits(arms: int, features: int) -> Play:
-    from bayesianbandits import Arm, ContextualAgent, NormalRegressor, ThompsonSampling
+    from bayesianbandits import NormalRegressor
 
-    options = [Arm(arm, learner=NormalRegressor(alpha=1, beta=4)) for arm in range(arms)]
-    agent = ContextualAgent(options, ThompsonSampling(), random_seed=0)
+    return thompson(lambda: NormalRegressor(alpha=1, beta=4), arms, 0)
 
-    def play(y: np.ndarray, rewards: np.ndarray) -> None:
-        (arm,) = agent.pull(y[None])
-        agent.update(y[None], rewards[arm : arm + 1])
 
-    return play
+def glm(arms: int, features: int, seed: int = 0) -> Player:
+    """`bayesianbandits`' logistic model, with its defaults. Any positive reward counts as 1."""
+    from bayesianbandits import BayesianGLM
+
+    play = thompson(lambda: BayesianGLM(link="logit"), arms, seed)
+    return lambda y, rewards: play(y, (rewards > 0).astype(float))
 
 
 def mabwiser(arms: int, features: int) -> Play:
