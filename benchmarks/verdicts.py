@@ -20,6 +20,7 @@ from benchmarks.study import played, tables, truth
 from benchmarks.study.cases import Case
 
 KINDS = played.KINDS | tables.KINDS
+FRESH = 500_000  # added to a seed
 SOUND, FAULTY = 0.86, 0.75  # of the least true coverage
 
 
@@ -31,7 +32,7 @@ class Setting(NamedTuple):
     size: float
 
 
-DEVELOP, PUBLISH = Setting(0, 1.1, 0.8), Setting(1_000_000, 1.0, 1.0)
+DEVELOP, PUBLISH = Setting(0, 1.1, 0.8), Setting(2_000_000, 1.0, 1.0)
 
 
 def make(name: str, rounds: int, setting: Setting, number: int) -> Case:
@@ -48,6 +49,9 @@ def judge(*which: Any) -> dict[str, Any]:
     result = bb.compare(case.log, seed=which[-1], progress=False, **case.options)
     record = {name: getattr(result, name) for name in ("verdict", "intervals", "cause")}
     record |= {"lost": result.reward_lost, "recommended": []}
+    if result.verdict == "inadequate":  # The remedy is tried on a log that it has not seen.
+        fresh = result.remedy and make(*which[:-1], which[-1] + FRESH)
+        record["remedy"] = truth.remedy_coverage(fresh, result.remedy) if fresh else None
     if RECOMMENDED in result.advice:
         covered = truth.reference_coverage(case, result)
         record["recommended"] = (
@@ -72,6 +76,10 @@ def row(name: str, rounds: int, true: dict[str, float], judged: list[dict[str, A
         target, met = "sound", intervals["fail"] <= 0.05 * logs and intervals["hold"] >= 0.9 * logs
     # A few logs cannot measure a coverage. The study's last line pools them.
     met &= covered >= 0.85 or len(recommended) < logs / 2
+    remedies = [each["remedy"] for each in judged if "remedy" in each]
+    cured = [coverage for coverage in remedies if coverage is not None]
+    if kind.curable and len(remedies) >= logs / 2:
+        met &= len(cured) >= 0.9 * len(remedies) and np.mean(cured) >= 0.85
     return [
         name,
         f"{rounds:,}",
@@ -82,6 +90,7 @@ def row(name: str, rounds: int, true: dict[str, float], judged: list[dict[str, A
         right if target == "faulty" else "",
         f"{np.mean([each['lost'] for each in judged]):.2g}",
         f"{covered:.0%} of {len(recommended)}" if recommended else "",
+        f"{len(cured)}, {np.mean(cured):.0%}" if cured else "0" * bool(remedies),
         f"{target}: {'met' if met else 'MISSED'}" if target != "between" or not met else "none",
     ]
 
@@ -97,7 +106,9 @@ def main() -> int:
     print(
         "| Logs | Rounds | True coverage | True loss | Hold / unknown / fail "
         "| Adequate / inconclusive / inadequate | Right cause | Loss found "
-        "| Recommended intervals cover | Target |\n| --- |" + " ---: |" * 8 + " --- |"
+        "| Recommended intervals cover | Remedies, and their coverage | Target |\n| --- |"
+        + " ---: |" * 9
+        + " --- |"
     )
     missed, recommended = False, []
     with ProcessPoolExecutor(cores()) as pool:

@@ -5,7 +5,7 @@ import numpy as np
 from bayesbandit.checks.answers import Answers
 from bayesbandit.checks.findings import Finding
 from bayesbandit.checks.remedy import Remedy
-from bayesbandit.checks.shape_free.dependence import FEATURES
+from bayesbandit.checks.shape_free.dependence import FEATURES, FEWEST_STRETCHES, TIME
 from bayesbandit.online.beliefs.belief import shortest
 
 ADVICE = {
@@ -72,7 +72,12 @@ def advice(found: list[Finding], answers: Answers, remedy: Remedy | None) -> str
     if remedy and answers.verdict != "adequate":
         steps.append(_gain(remedy, answers))
     survey, reference = answers.survey, answers.fitted.reference
-    if answers.verdict == "inadequate" and not answers.doubts:
+    # Shocks that last a tenth of the log may be a drift, and then its average is not the present.
+    lasting = any(
+        e.source == TIME and e.grouping and e.grouping.group.max() < FEWEST_STRETCHES
+        for e in survey.dependence
+    )
+    if answers.verdict == "inadequate" and not (answers.doubts or lasting):
         if {each.cause for each in found} <= _ALLOWED_FOR and not survey.corrections:
             steps.append(f"{RECOMMENDED} and result.coefficients, which allow for this.")
         elif found[0].cause == "wrong_link" and reference and answers.fitted.confirmed:

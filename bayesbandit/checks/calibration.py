@@ -208,9 +208,8 @@ def _closed_draws(problem: Problem, belief: Belief, rng: np.random.Generator) ->
     names = ["eta", *filter(None, [family.second])]
     draws = dict(zip(names, np.split(eta, len(names), axis=-1), strict=True))
     if family.scale:
-        draws[family.scale] = inflation * (
-            closed.working.scale if closed.working else closed.noise_sd
-        )
+        scale: Any = closed.working.scale if closed.working else closed.noise_sd
+        draws[family.scale] = inflation * scale
     block = closed.blocks(len(problem.rows.arms))
     return Predictions(problem, {name: values[:, block] for name, values in draws.items()})
 

@@ -31,6 +31,16 @@ class ClosedForm:
         """Whether the tests must start from its own residuals, as no straight fit is like it."""
         return bool(self.whole.curve or self.whole.working)
 
+    @property
+    def has_effects(self) -> bool:
+        """Whether it has taken its units' effects out of the residuals."""
+        return bool(self.whole.working and self.whole.working.units)
+
+    @property
+    def reward(self) -> np.ndarray:
+        """(round,): the rewards as it took them."""
+        return self.whole.working.reward if self.whole.working else self.rows.reward
+
     @cached_property
     def sample(self) -> Rows:
         """The observations at which curves are straightened."""

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesbandit.checks.shape_free.resampling import Resampling
+from bayesbandit.checks.shape_free.resampling import Resampling, difference_root
 from bayesbandit.checks.shape_free.search import Survey
 from bayesbandit.grouping import entry
 from bayesbandit.logs.schema import Rows
@@ -13,7 +13,6 @@ from bayesbandit.online.beliefs.straightened import linear_map
 from bayesbandit.validate import Array
 
 NULL_DRAWS = 1000  # of what noise alone would show, which gives its variance to within 12%
-ROUNDING = 1e-9  # Two correlation matrices that differ by less are the same.
 MEAN, EXPECTED = "mean reward", "expected rewards"
 
 
@@ -112,10 +111,8 @@ class Quantities:
             ours = straight.var[block] * straight.factor[block].T @ straight.factor[block]
             root = survey.closed.narrow.root[entry(block, len(self.closed.root))]
             theirs = self.noise_ratio[block] * root.T @ root
-            sd = np.sqrt(np.maximum(np.diag(ours), np.diag(theirs))).clip(1e-150)
-            if np.abs(gap := (ours - theirs) / np.outer(sd, sd)).max() > ROUNDING:
-                values, vectors = np.linalg.eigh(gap)
-                roots[block] = (vectors * np.sqrt(np.abs(values) * inflation)).T * sd
+            if (gap := difference_root(ours, theirs)).any():
+                roots[block] = gap * np.sqrt(inflation)
         if not (roots or survey.corrections):
             return None
         errors = Resampling(survey, NULL_DRAWS, rng).of_corrections()

@@ -31,6 +31,7 @@ class Kind(NamedTuple):
     make: Callable[[int, int, float], Case]
     causes: str = ""  # those that would be right, if its intervals fail
     rounds: tuple[int, int] = 3000, 12_000
+    curable: bool = False  # whether some belief can mend it
     short: bool = False  # whether it is too short to test, at the smaller size
 
 
@@ -66,11 +67,13 @@ class Table:
         return self.rng.normal(size=self.rounds)
 
     def case(self, reward: np.ndarray, rows: Any = slice(None), **roles: np.ndarray) -> Case:
-        """Of the given `rows`. `roles` are further columns, such as `unit`."""
+        """Of the given `rows`. `roles` are further columns, such as `unit`. The posterior
+        to judge takes the rounds as independent, whatever they are."""
         frame = pd.DataFrame(self.x).add_prefix("x")
         features = list(frame)
         frame = frame.assign(arm=self.arm, reward=reward * 1.0, **roles).iloc[rows]
         log = bb.read_log(frame, features=features, **{role: role for role in roles})
         x = self.features(POPULATION)
         population = np.column_stack([np.ones(len(x)), x])[:, None]
-        return Case(log, lambda y: self.mean(y[:, 0, 1:])[:, log.arm.values], population, {})
+        options = {"prior": bb.Belief(units=False)} if "unit" in roles else {}
+        return Case(log, lambda y: self.mean(y[:, 0, 1:])[:, log.arm.values], population, options)

@@ -124,12 +124,14 @@ KINDS = {
     "400 coefficients in 5 arms": well_specified(5, 80, (200, 20_000)),
     "400 coefficients in 20 arms": well_specified(20, 20, (500, 2000)),
     "Algorithm 1, v at 0.7 of the least residual SD": Kind(
-        algorithm_1, "omitted_context_noise", (2000, 8000)
+        algorithm_1, "omitted_context_noise", (2000, 8000), True
     ),
     "t(2.5) noise": Kind(heavy_tails, "heavy_tails", (2000, 8000)),
-    "Noise SD ∝ exp(0.7 y₁)": Kind(uneven_noise, "uneven_noise", (2000, 8000)),
+    "Noise SD ∝ exp(0.7 y₁)": Kind(uneven_noise, "uneven_noise", (2000, 8000), True),
     "±1 contexts, precise sensor, not given": signs(False),
     "±1 contexts, precise sensor, given": signs(True),
-    "0.5% clicks, 5 arms": Kind(rare_clicks, "too_few_events wrong_link", (5000, 50_000), True),
+    "0.5% clicks, 5 arms": Kind(
+        rare_clicks, "too_few_events wrong_link", (5000, 50_000), True, True
+    ),
     "One arm's parameter changes halfway": Kind(change, "drift", (2000, 8000)),
 }

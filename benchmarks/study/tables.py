@@ -8,6 +8,7 @@ from scipy.special import expit, ndtr
 from benchmarks.study.cases import Case, Kind, Table
 
 KINDS: dict[str, Kind] = {}
+CURABLE = "repeated_units", "nonlinear_mean", "wrong_link", "uneven_noise"
 
 
 def kind(
@@ -23,7 +24,8 @@ def kind(
         def make(seed: int, rounds: int, strength: float) -> Case:
             return alter(Table(seed, rounds, **shape), strength)
 
-        KINDS[name] = Kind(make, causes, rounds, short)
+        curable = causes in CURABLE and "not named" not in name
+        KINDS[name] = Kind(make, causes, rounds, curable, short)
 
     return register
 
@@ -104,7 +106,7 @@ def small_arms(seed: int, rounds: int, k: float) -> Case:
     return t.case(t.signal + t.noise())
 
 
-KINDS["Arms of 15 rows, all with one bend"] = Kind(small_arms, "nonlinear_mean", (600, 1500))
+KINDS["Arms of 15 rows, all with one bend"] = Kind(small_arms, "nonlinear_mean", (600, 1500), True)
 
 
 @kind("30 features and hardly a row", rounds=(2, 12), short=True, features=30)
@@ -164,7 +166,7 @@ def _(t: Table, k: float) -> Case:
 
 @kind("Shares between 0 and 1", "wrong_link")
 def _(t: Table, k: float) -> Case:
-    t.mean = lambda x: 0.4 + 0.1 * t.linear(x)
+    t.mean = lambda x: (0.4 + 0.1 * t.linear(x)).clip(0.02, 0.98)
     return t.case(t.rng.beta(4 / k * t.signal, 4 / k * (1 - t.signal)))
 
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
-import xarray as xr
 
 import bayesbandit as bb
 from benchmarks.study.cases import Case
@@ -21,9 +20,9 @@ def true_coefficients(case: Case) -> np.ndarray:
     return np.array([np.linalg.lstsq(y[:, a], means[:, a])[0] for a in range(means.shape[1])])
 
 
-def measure(case: Case, closed: xr.Dataset | None = None) -> dict[str, float]:
+def measure(case: Case) -> dict[str, float]:
     """The share of each kind of quantity inside its 90% interval, and the reward lost."""
-    closed = closed or bb.posterior(case.log, case.options.get("prior"))
+    closed = bb.posterior(case.log, case.options.get("prior"))
     eta, y = true_coefficients(case), case.population[:POINTS]
     inside = ((closed.eta_lower <= eta) & (eta <= closed.eta_upper)).values
     truth = case.expected(y)
@@ -59,3 +58,11 @@ def reference_coverage(case: Case, result: bb.Comparison) -> tuple[float, float]
         float(np.mean(abs(table.reference_mean - truth) <= Z * table.reference_sd))
         for table, truth in zip((result.coefficients, result.rewards), truths, strict=True)
     )
+
+
+def remedy_coverage(case: Case, remedy: bb.Belief) -> float:
+    """Of the expected rewards' 90% intervals, when `remedy` is solved on this case's log."""
+    y = case.population[:POINTS]
+    predicted = bb.predict(bb.posterior(case.log, remedy), y[:, 0] if y.shape[1] == 1 else y)
+    truth = case.expected(y)
+    return float(((predicted.lower <= truth) & (truth <= predicted.upper)).mean())

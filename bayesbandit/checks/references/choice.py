@@ -93,7 +93,9 @@ def _named(reference: Any, base: Reference, prior: Prior, sensor: AnySensor | No
 def _automatic(survey: Survey, prior: Prior, sensor: AnySensor | None, request: Request) -> Fitted:
     """The first to be confirmed of: the model with the sensor, the selected one, and the plain."""
     rows, plain = survey.estimate.problem.log, plain_model(survey, prior.learn)
-    sources = {each.source for each in survey.dependence}
+    sources = {each.source for each in survey.dependence} | (
+        {UNITS} if survey.closed.has_effects else set()
+    )
 
     def fitted(pilot: Pilot) -> Fitted:
         if UNITS in sources and pilot.problem.effects_are_quick:

@@ -45,7 +45,7 @@ def disagreement(
         basis *= scale[rows, None]
         parts = chunks(len(rows), CHUNK)
         draws = sum(played(problem.round[rows[part]]) @ basis[part] for part in parts)
-        gap += problem.r[rows] @ basis - np.mean(draws, axis=0)
+        gap += survey.closed.reward[problem.round[rows]] @ basis - np.mean(draws, axis=0)
         if estimate.spare[problem.block[rows[0]]] >= thresholds.SPARE_ROWS and np.ptp(
             problem.r[rows]
         ):
@@ -55,7 +55,7 @@ def disagreement(
         return None
     gap, sandwich, even, own = np.swapaxes(columns, 0, 1)  # each (block, column)
     spread = np.maximum(sandwich, even)  # A sandwich is 0 where there has been no event.
-    z = gap / np.sqrt(np.maximum(spread - own, LEAST_SHARE * spread))
+    z = gap / np.sqrt(np.maximum(spread - own, LEAST_SHARE * np.maximum(spread, own)))
     p_values = [
         len(z) * special.chdtrc(1, (z[:, 0] ** 2).max()),  # one arm's mean
         special.chdtrc(1, z[:, 0].sum() ** 2 / len(z)),  # all of them, the same way

@@ -74,6 +74,8 @@ def sample(
     misfit = _misfit(survey, played, problem.family.assumes_shape, problem.even_normal)
     if isinstance(reference.sensor, Sensor) and not reference.sensor.gaussian:
         misfit = misfit or (_noise_misfit(few) if problem.family.additive else None)
+    if survey.closed.has_effects and not reference.units:
+        misfit = Finding("width", "it has no effects for the units")
     if survey.estimate.problem.reference.trim and not reference.trim:
         misfit = survey.refits[0]
     eta = predictions.draws["eta"] if predictions.link == survey.link else None

@@ -57,7 +57,8 @@ class LinkTest:
                 wins = test.excess > BUMP_ADVANTAGE * rival
             else:  # A link is the same in all arms.
                 test, wins = residuals.test_alike(columns), gain > SHARE_OF_BEND * rival
-            if wins and test.p_value < thresholds.TEST_LEVEL:
+            # A gain makes a named link's test one-sided.
+            if wins and test.p_value < thresholds.TEST_LEVEL * (1 if gain is None else 2):
                 return Option(min(test, bend.test if bend else test, key=lambda t: t.rank), finding)
         return bend
 

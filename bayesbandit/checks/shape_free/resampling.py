@@ -10,12 +10,23 @@ from scipy import sparse, special
 
 from bayesbandit.checks import thresholds
 from bayesbandit.checks.shape_free.search import Survey
+from bayesbandit.grouping import entry
 from bayesbandit.online.beliefs.gaussian import t_variance
 from bayesbandit.validate import Array
 
 # Further groups share a multiplier, each with a sign of its own, which moves an SD by about 2%.
 MOST_MULTIPLIERS = 1000
+ROUNDING = 1e-9  # Two correlation matrices that differ by less are the same.
 MOST_SANDWICH = 0.9  # its share of a variance. The rest keeps a cell with no event from having 0.
+
+
+def difference_root(one: Array, other: Array, positive_part: bool = False) -> Array:
+    """R with RᵀR the difference of two covariances: its size in each direction, or its positive
+    part."""
+    sd = np.sqrt(np.maximum(np.diag(one), np.diag(other))).clip(1e-150)
+    values, vectors = np.linalg.eigh((one - other) / np.outer(sd, sd))
+    values = values if positive_part else np.abs(values)
+    return (vectors * np.sqrt(values * (values > ROUNDING))).T * sd
 
 
 class Resampling:
@@ -59,6 +70,7 @@ class Resampling:
         estimate, straight, errors = self.estimate, self.estimate.straight, self.of_corrections()
         share = estimate.spare / (estimate.spare + thresholds.SPARE_ROWS)
         share = share.clip(max=MOST_SANDWICH) * bool(self.survey.inflations)
+        closed = self.survey.closed
         alike = 1 + sum(each.shown.mean(1) for each in self.survey.dependence)
         sd = np.sqrt(
             (1 - share) * alike * straight.var * t_variance(estimate.problem.closed.gaussian.dof)
@@ -69,6 +81,13 @@ class Resampling:
                 resampled = self._errors(rows, estimate.basis[rows, : self.size])
                 whitened += np.sqrt(share[block]) * resampled
             errors[:, block, : self.size] += whitened @ straight.factor[block]
+            if closed.has_effects:  # They are out of the residuals, so their share is added back.
+                wide, narrow = (
+                    each.root[entry(block, len(each.root))]
+                    for each in (closed.linear, closed.narrow)
+                )
+                added = difference_root(wide.T @ wide, narrow.T @ narrow, positive_part=True)
+                errors[:, block, : self.size] += self.rng.standard_normal(whitened.shape) @ added
             # What the rows leave unknown of the terms: σ² M⁻¹ Λ M⁻¹, for M = ZᵀZ̃ + Λ.
             root, prior = estimate.root[block], np.sqrt(estimate.prior_precision)
             unknown = self.rng.standard_normal((self.count, len(prior))) * prior

@@ -50,7 +50,7 @@ def fit_beside(problem: Problem, closed: ClosedForm) -> Straight:
     rows, link, working = problem.rows, LINKS[closed.link], closed.whole.working
     predictor, identity = closed.whole.at_played(rows), closed.link == "identity"
     slope = link.slope(predictor).clip(1e-150)
-    error = (working.reward[problem.round] if working else rows.reward) - link.inverse(predictor)
+    error = closed.reward[problem.round] - link.inverse(predictor)
     variance = (
         working.variance[problem.round] if working else slope * (np.mean(error**2 / slope) or 1)
     )

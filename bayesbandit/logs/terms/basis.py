@@ -7,7 +7,8 @@ import numpy as np
 from bayesbandit.compiled import kernel, step
 from bayesbandit.validate import Array
 
-LINEAR, LOG, LOG1P, SQRT, SPLINE, LEVELS = range(6)
+# A LINE is a spline's straight part: its feature, which levels off where the spline does.
+LINEAR, LINE, LOG, LOG1P, SQRT, SPLINE, LEVELS = range(7)
 MOST_FACTORS = 3  # in a product
 KIND, FEATURE, SIZE, FIRST = range(4)  # the columns of `Basis.factors`
 
@@ -30,6 +31,8 @@ def expand(basis: Basis, y: Array, values: Array, out: Array) -> None:
         kind, x, first = factor[KIND], y[factor[FEATURE]], factor[FIRST]
         if kind == LINEAR:
             values[first] = x
+        elif kind == LINE:
+            values[first] = min(max(x, knots[0]), knots[1]) if knots[0] < knots[1] else x
         elif kind < SPLINE:
             values[first] = (
                 np.log(x) if kind == LOG else np.log1p(x) if kind == LOG1P else np.sqrt(x)

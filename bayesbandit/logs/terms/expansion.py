@@ -15,6 +15,7 @@ from bayesbandit.logs.schema import Rows
 from bayesbandit.logs.terms import basis as tables
 from bayesbandit.logs.terms.basis import (
     LEVELS,
+    LINE,
     LINEAR,
     LOG,
     LOG1P,
@@ -28,7 +29,9 @@ from bayesbandit.validate import Array
 from bayesbandit.world.rounds import INTERCEPT
 
 SAMPLE = 20_000  # evenly spaced rounds, from which knots and levels are read
-TAIL = 0.002  # Past these quantiles a spline goes on along its line, so that no wild row bends it.
+# A spline levels off at the ends of its rows, or sooner at this many times as far from the median
+# as these quantiles: 4.9 SDs for a normal feature. So a wild row counts as one at the edge.
+INNER, REACH = 0.05, 3.0
 _DOMAINS = {LOG: "above 0", LOG1P: "above -1", SQRT: "at least 0"}
 _FUNCTIONS = {kind: name for name, kind in KINDS.items()}
 
@@ -84,7 +87,7 @@ class Expansion:
         values = [""]
         for (kind, feature, size), knots in zip(self.factors, self.basis.knots, strict=True):
             name = self.inputs[feature]
-            name = name if kind == LINEAR else f"{_FUNCTIONS[kind]}({name})"
+            name = name if kind in (LINEAR, LINE) else f"{_FUNCTIONS[kind]}({name})"
             known = [kind == LEVELS and not np.isnan(knots[j]) for j in range(size)]
             own = [f"={float(knots[j])!r}" if known[j] else f"[{j + 1}]" for j in range(size)]
             values += [name + each.removesuffix(".0") for each in own] if size > 1 else [name]
@@ -99,7 +102,7 @@ class Expansion:
         """With knots at quantiles of the rows `y`, and their commonest values as levels."""
         knots = self.basis.knots.copy()
         for row, (kind, feature, size) in zip(knots, self.factors, strict=True):
-            if kind not in (SPLINE, LEVELS) or not len(y):
+            if kind not in (LINE, SPLINE, LEVELS) or not len(y):
                 continue
             values, counts = np.unique(y[:, feature], return_counts=True)
             if kind == LEVELS:
@@ -108,8 +111,12 @@ class Expansion:
             elif len(values) > 2:  # Two values have no bend.
                 # Quantiles between tied values keep the knots apart.
                 middles = (counts.cumsum() - counts / 2) / len(y)
-                levels = np.linspace(max(middles[0], TAIL), min(middles[-1], 1 - TAIL), size - 1)
-                row[: size + 3] = np.pad(np.interp(levels, middles, values), 2, "edge")
+                low, centre, high = np.interp([INNER, 0.5, 1 - INNER], middles, values)
+                ends = centre + REACH * (np.array([low, high]) - centre)
+                first, last = np.interp(ends, values, middles)
+                levels = np.linspace(first, last, max(size - 1, 2))
+                inner = np.interp(levels, middles, values)
+                row[: size + 3] = np.pad(inner, 2, "edge") if kind == SPLINE else [*inner, 0, 0]
         return self.with_knots(knots)
 
     def check(self, y: Array) -> None:

@@ -8,7 +8,16 @@ from typing import NamedTuple
 from bayesbandit import validate
 from bayesbandit.errors import InputError
 from bayesbandit.logs.reading.table import find
-from bayesbandit.logs.terms.basis import LEVELS, LINEAR, LOG, LOG1P, MOST_FACTORS, SPLINE, SQRT
+from bayesbandit.logs.terms.basis import (
+    LEVELS,
+    LINE,
+    LINEAR,
+    LOG,
+    LOG1P,
+    MOST_FACTORS,
+    SPLINE,
+    SQRT,
+)
 
 KINDS = {"s": SPLINE, "C": LEVELS, "log": LOG, "log1p": LOG1P, "sqrt": SQRT}
 SIZES = {SPLINE: 7, LEVELS: 12}  # columns, unless a second argument says otherwise
@@ -66,10 +75,12 @@ def parse(formula: str, features: tuple[str, ...], intercept: int) -> list[Term]
             raise InputError(f"the terms name {name!r}, but there are {validate.listing(made, 20)}")
         if kind not in (LINEAR, LEVELS) and all("=" in features[at] for at in own):
             raise InputError(f"{name!r} is a category, so it can have no spline, log or root")
-        found = [
-            Factor(LINEAR, at) for at in own if kind in (LINEAR, SPLINE) or "=" in features[at]
+        kinds = [(LINE, 1), (SPLINE, size)] if kind == SPLINE else [(kind, size)]
+        return [
+            Factor(each, at, count)
+            for at in own
+            for each, count in ([(LINEAR, 1)] if "=" in features[at] else kinds)
         ]
-        return found + [Factor(kind, at, size) for at in own if kind and "=" not in features[at]]
 
     terms: list[Term] = []
     for term in _split(formula, numbers):
@@ -80,6 +91,9 @@ def parse(formula: str, features: tuple[str, ...], intercept: int) -> list[Term]
         validate.problem_size(1, len(terms))
     if not terms:
         raise InputError("the terms leave nothing to fit")
+    # A feature that has a spline needs no other line.
+    lines = {Factor(LINEAR, f.feature): f for term in terms for f in term if f.kind == LINE}
+    terms = [tuple(lines.get(factor, factor) for factor in term) for term in terms]
     return list({tuple(sorted(term)): term for term in terms}.values())
 
 

@@ -42,10 +42,11 @@ class Marginals(NamedTuple):
 class Working(NamedTuple):
     """How a belief took its log's rows, which a check needs to know."""
 
-    reward: Array  # (round,), after any clipping
+    reward: Array  # (round,), after any clipping, and less its unit's effect
     variance: Array  # (round,): what it took each to have
     narrow_root: Array  # the posterior's root, had no sandwich widened it
     scale: Array  # (block,): the root of its last part's dispersion
+    units: bool  # whether they had effects
 
 
 class Approximation:

@@ -12,12 +12,23 @@ from bayesbandit.online.beliefs.scales import unscaled
 from bayesbandit.validate import Array
 
 DRAW, BOUND, UNIFORM, ORACLE = 0, 1, 2, 3
-# explore="auto" is LEAST for an arm whose yᵀB⁻¹y is up to LEVEL times the leader's, and rises
-# linearly to 1 at BEHIND times.
-LEAST, LEVEL, BEHIND = 0.05, 2.0, 6.0
 TIE = 1e-10  # in noise SDs: scores that are nearer differ only by rounding
 SCRATCH_ROWS = 5
 MEAN, DOF, SCALE = 0, 1, 2  # the columns of a law of scores. Loadings run on from SCALE.
+
+
+class Ramp(NamedTuple):
+    """explore="auto" is `least` for an arm whose yᵀB⁻¹y is up to `level` times the leader's, and
+    rises linearly to 1 at `behind` times."""
+
+    least: float
+    level: float
+    behind: float
+
+
+LINEAR_RAMP = Ramp(0.05, 2.0, 6.0)
+# Under a link, an arm that seems poor also learns slowly, so it needs more exploration to recover.
+LINK_RAMP = Ramp(0.3, 4.0, 20.0)
 
 
 class Rule(NamedTuple):
@@ -26,6 +37,7 @@ class Rule(NamedTuple):
     kind: int
     explore: float
     adapts: bool  # whether `_exploration` sets the exploration
+    ramp: Ramp
     floor: float
     work: Array  # (SCRATCH_ROWS, at least arms and features): scratch
 
@@ -73,7 +85,7 @@ def score_law(
     at_random = rule.kind == UNIFORM or unscaled(learner.sample, observed, available)
     together, explore, leader_leverage = len(gaussian.var) == 1, rule.explore, 0.0
     if rule.adapts and together:
-        explore = _shared_exploration(gaussian, y, available)
+        explore = _shared_exploration(gaussian, rule, y, available)
     elif rule.adapts:
         leader_leverage = _leader_leverage(gaussian, y, available)
     for arm in range(len(available)):
@@ -84,7 +96,11 @@ def score_law(
         if at_random or not available[arm]:
             continue
         leverage = project(gaussian.factor[block], gaussian.reach, y[view], size, loadings)
-        scale = explore * np.sqrt(gaussian.var[block]) * _exploration(leverage, leader_leverage)
+        scale = (
+            explore
+            * np.sqrt(gaussian.var[block])
+            * _exploration(rule.ramp, leverage, leader_leverage)
+        )
         length = np.sqrt(leverage)
         law[arm, MEAN] = dot(gaussian.mean[block], y[view], size)
         if rule.kind == BOUND:
@@ -99,14 +115,15 @@ def score_law(
 
 
 @step
-def _exploration(leverage: float, leader_leverage: float) -> float:
+def _exploration(ramp: Ramp, leverage: float, leader_leverage: float) -> float:
     """What "auto" multiplies a draw's SD by, given the arm's yᵀB⁻¹y and the leader's.
 
     It never falls as `leverage` grows, so a bound on that bounds the score.
     """
-    if leverage >= BEHIND * leader_leverage:
+    least, level, behind = ramp
+    if leverage >= behind * leader_leverage:
         return 1.0
-    return LEAST + (1 - LEAST) * max(leverage / leader_leverage - LEVEL, 0.0) / (BEHIND - LEVEL)
+    return least + (1 - least) * max(leverage / leader_leverage - level, 0.0) / (behind - level)
 
 
 @step
@@ -122,7 +139,7 @@ def _leader_leverage(gaussian: Gaussian, y: Array, available: Array) -> float:
 
 
 @step
-def _shared_exploration(gaussian: Gaussian, y: Array, available: Array) -> float:
+def _shared_exploration(gaussian: Gaussian, rule: Rule, y: Array, available: Array) -> float:
     """One draw serves all arms, so the least leader_leverage of them sets its SD."""
     most = 0.0
     for view in range(len(y)):
@@ -131,7 +148,7 @@ def _shared_exploration(gaussian: Gaussian, y: Array, available: Array) -> float
                 gaussian.factor[0], gaussian.reach, y[view], y.shape[1], gaussian.work[0]
             )
             most = max(most, leverage)
-    return _exploration(most, _leader_leverage(gaussian, y, available))
+    return _exploration(rule.ramp, most, _leader_leverage(gaussian, y, available))
 
 
 @step
@@ -174,7 +191,7 @@ def _score_together(
     """With a shared parameter the scores are correlated, so draw one whole η̃: equation (6)."""
     drawn, size, dof = rule.work[1], y.shape[1], gaussian.dof[0]
     variance = gaussian.var[0] * (dof / rng.chisquare(dof) if dof < np.inf else 1.0)
-    explore = _shared_exploration(gaussian, y, available) if rule.adapts else rule.explore
+    explore = _shared_exploration(gaussian, rule, y, available) if rule.adapts else rule.explore
     for i in range(size):
         drawn[i] = gaussian.mean[0, i]
     for j in range(size):
@@ -211,7 +228,7 @@ def _score_apart(
             most += gaussian.bound[block, i] * y[view, i] * y[view, i]
         z[arm] *= rule.explore * np.sqrt(gaussian.var[block])
         if rule.adapts:
-            most *= _exploration(most, leader_leverage) ** 2
+            most *= _exploration(rule.ramp, most, leader_leverage) ** 2
         most = z[arm] * np.sqrt(most * (1 + tail[arm] if tail[arm] < 1 else _inflation(tail[arm])))
         mean[arm] = centre if available[arm] else -np.inf
         # (x ± |x|) / 2 in place of min and max: the sign is a coin toss, and a branch would stall.
@@ -228,7 +245,7 @@ def _score_apart(
         if high[arm] >= bar and low[arm] < high[arm]:
             factor, view = gaussian.factor[entry(arm, blocks)], entry(arm, len(y))
             square = project(factor, gaussian.reach, y[view], size, gaussian.work[0])
-            square *= _exploration(square, leader_leverage) ** 2
+            square *= _exploration(rule.ramp, square, leader_leverage) ** 2
             low[arm] = high[arm] = mean[arm] + z[arm] * np.sqrt(square * _inflation(tail[arm]))
             bar = max(bar, low[arm])
 

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from bayesbandit.grouping import entry
 from bayesbandit.logs.schema import Rows
@@ -20,7 +19,6 @@ from bayesbandit.online.beliefs.glm.families import (
 from bayesbandit.online.beliefs.glm.part import Dispersion, Part
 from bayesbandit.online.beliefs.glm.pooling import Learning
 from bayesbandit.online.beliefs.glm.robust import Guards, fit_robustly, no_guards
-from bayesbandit.online.beliefs.glm.widening import Effects, effects_of
 from bayesbandit.online.beliefs.normal.model import column_spreads
 from bayesbandit.online.beliefs.normal.scaling import NOISE_WEIGHT
 from bayesbandit.online.beliefs.prior import FixedPrior
@@ -41,8 +39,9 @@ class FittedPart(NamedTuple):
     rows: Array  # (row of the part,): its position among the given rows
     mean: Array  # (block, column)
     root: Array  # (block, column, column): of the covariance
-    narrow_root: Array  # the same, had the likelihood not been widened
-    effects: Effects
+    narrow_root: (
+        Array  # the same, had its rows been taken as independent and its variances as right
+    )
 
 
 class Fit(NamedTuple):
@@ -65,7 +64,14 @@ def fit(
     pooled = blocks > 1 and (
         belief.pooling == "partial" or (not belief.pooling and bool(prior.learn))
     )
-    learning = Learning(shape.group, bool(prior.learn), pooled)
+    # Few events leave slopes to their prior, so under a link its size is learned unless told not
+    # to.
+    learns = (
+        family.link != "identity" and not isinstance(prior, FixedPrior)
+        if prior.learn is None
+        else prior.learn
+    )
+    learning = Learning(shape.group, learns, pooled)
     block = entry(rows.action, blocks)
     order, parts, guards = (
         np.argsort(block, kind="stable"),
@@ -110,18 +116,12 @@ def fit(
         else:
             part.fit()
         root = narrow_root = _root(part, factor)
-        effects, cell = Effects(), None
         if unit is not None:
-            cell = pd.factorize(unit[own] * (blocks if blocks > 1 else 1) + part.block)[0]
-            by_arm = pd.factorize(unit[own] * len(rows.arms) + rows.action[own])[0]
-            z, w = part.working()
-            effects = effects_of(unit[own], by_arm, z - part.predictor, w)
-        if family.robust or cell is not None:
-            part.widen(cell, effects)
+            part.allow_for_units(unit[own], rows.action[own])
+        if family.robust or unit is not None:
+            part.widen()
             root = _root(part, factor)
-        parts.append(
-            FittedPart(part, own, mean + part.solution.mean @ factor, root, narrow_root, effects)
-        )
+        parts.append(FittedPart(part, own, mean + part.solution.mean @ factor, root, narrow_root))
     return Fit(expansion, parts, guards)
 
 

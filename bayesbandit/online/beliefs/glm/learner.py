@@ -33,7 +33,6 @@ from bayesbandit.online.beliefs.glm.families import (
     outcome,
     pseudo_observation,
 )
-from bayesbandit.online.beliefs.glm.part import LONGEST_STEP
 from bayesbandit.online.beliefs.glm.persons import Persons
 from bayesbandit.online.beliefs.glm.refit import (
     DUE,
@@ -53,7 +52,7 @@ from bayesbandit.validate import Array
 if TYPE_CHECKING:
     from bayesbandit.online.beliefs.belief import Belief
 
-NEWTON_STEPS, CONVERGED = 6, 0.01  # for one row's predictor
+NEWTON_STEPS, CONVERGED, LONGEST_STEP = 8, 0.01, 2.0  # for one row's predictor
 
 
 @step
@@ -125,7 +124,11 @@ def _observe(
     if kind == LINEAR:
         target = m + bounded(target - m, learner.guards.limit[block] / np.sqrt(relative))
     else:
-        v = weight * project(gaussian.factor[block], 0, row, len(row), gaussian.work[0])
+        v = (
+            weight
+            * gaussian.var[block]
+            * project(gaussian.factor[block], 0, row, len(row), gaussian.work[0])
+        )
         for _ in range(NEWTON_STEPS):
             z, w = pseudo_observation(kind, s, target, dispersion)
             move = (m + v * w * z) / (1 + v * w) - s

@@ -41,18 +41,25 @@ def joined(fitted: Fit, name: str) -> Array:
 
 
 def _working(fitted: Fit, rows: Rows) -> Working:
-    """With a purchase rate p and an amount of mean a, Var r = p a² (1 + φ − p)."""
+    """With a purchase rate p and an amount of mean a, Var r = p a² (1 + φ − p). A unit's effect on
+    the amount adds to the reward only where there is one."""
     first, *amounts = fitted.parts
     part, reward, variance = first.part, rows.reward.copy(), np.empty(len(rows))
-    m, _, fixed, scaled = moments(part.kind, part.predictor)
+    m, slope, fixed, scaled = moments(part.kind, part.predictor)
     own = (fixed + part.dispersion[part.block] * scaled) / part.relative
     for amount in amounts:
         columns = fitted.expansion(rows.chosen[first.rows])
-        squared = moments(amount.part.kind, np.vecdot(columns, amount.mean[part.block]))[3]
-        own = m * squared * (1 + amount.part.dispersion[part.block] - m)
+        a = moments(amount.part.kind, np.vecdot(columns, amount.mean[part.block]))[0]
+        own, slope = m * a * a * (1 + amount.part.dispersion[part.block] - m), slope * a
+        reward[amount.rows] -= np.exp(amount.part.predictor) * amount.part.cell_effects()
     variance[first.rows] = own * rows.weights[first.rows] / part.weight.clip(1e-150)
-    if not amounts:
-        reward[first.rows] = part.outcome
+    reward[first.rows] = (
+        reward[first.rows] if amounts else part.outcome
+    ) - slope * part.cell_effects()
     return Working(
-        reward, variance, joined(fitted, "narrow_root"), np.sqrt(fitted.parts[-1].part.dispersion)
+        reward,
+        variance,
+        joined(fitted, "narrow_root"),
+        np.sqrt(fitted.parts[-1].part.dispersion),
+        bool(part.cells),
     )

@@ -2,10 +2,20 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from bayesbandit.grouping import summing
 from bayesbandit.online.beliefs.glm import pooling
+from bayesbandit.online.beliefs.glm.effects import (
+    Effects,
+    JointRows,
+    effects_of,
+    joint_mean,
+    own_precision,
+)
 from bayesbandit.online.beliefs.glm.families import (
     COUNT,
     LINEAR,
@@ -14,12 +24,14 @@ from bayesbandit.online.beliefs.glm.families import (
     pseudo_observation,
 )
 from bayesbandit.online.beliefs.glm.pooling import Learning, Solution
-from bayesbandit.online.beliefs.glm.widening import Effects, widened
+from bayesbandit.online.beliefs.glm.widening import widened
 from bayesbandit.validate import Array
 
 MOST_STEPS, CONVERGED = 30, 0.1  # The search ends when no arm moves by this many SDs.
-LONGEST_STEP = 3.0  # in a row's predictor. Newton's method overshoots on the logit and log scales.
+# Newton's method can overshoot on the logit and log scales, once a row's predictor moves this far.
+SAFE_STEP, MOST_HALVINGS = 1.0, 30
 LEARNING_STEPS, SETTLED = 8, 0.25  # The prior is learned until no log variance moves by this much.
+UNIT_PASSES = 2  # The second weighs the cells by what the first has learned.
 LEAST_COUNT_DISPERSION = 0.1  # for weighing the rows' evidence of it, or 0 could never be left
 LEAST_DISPERSION = 1e-14  # as a share of the guess
 MOST_PRECISION = (
@@ -54,9 +66,15 @@ class Part:
     predictor: Array  # where the search stands
     relative: Array | float = 1.0  # each row's precision, over what its variance function gives
     solution: Solution = field(init=False)
+    effects: Effects = field(default_factory=Effects)
+    unit: Array | None = None
+    cells: list[Any] | None = None  # for each block, the matrix that adds up its units' rows
 
     def __post_init__(self) -> None:
-        self.variances = self.learning.start
+        self.variances, self.coefficients = (
+            self.learning.start,
+            np.zeros((self.blocks, self.x.shape[1])),
+        )
         self.dispersion, self.used = np.full(self.blocks, self.noise.guess), np.zeros(self.blocks)
 
     @cached_property
@@ -64,6 +82,26 @@ class Part:
         """Each block's rows."""
         ends = np.searchsorted(self.block, np.arange(self.blocks + 1)).tolist()
         return list(map(slice, ends, ends[1:]))
+
+    @cached_property
+    def informative(self) -> Array:
+        """(block,): an arm that always pays the same says nothing of how large effects are."""
+        varied = [
+            self.outcome[rows].size and np.ptp(self.outcome[rows]) > 0 for rows in self.slices
+        ]
+        return np.array(varied, bool) | (self.kind != LINEAR)
+
+    @property
+    def row_variance(self) -> Array:
+        """(block,): of a typical row's pseudo-observation. A few rows borrow from all arms'."""
+        if self.kind == LINEAR:
+            return self.dispersion
+        sums = (
+            np.bincount(self.block, each, self.blocks) for each in (self.working()[1], self.weight)
+        )
+        precision, count = sums
+        pooled = precision.sum() / count.sum() if precision.any() else 1.0
+        return (count + self.noise.worth) / (precision + self.noise.worth * pooled)
 
     @property
     def dof(self) -> Array:
@@ -80,48 +118,135 @@ class Part:
 
     def fit(self) -> None:
         """Iterate to the mode, learning the dispersions and the prior on the way."""
+        learned, near = 0, self.kind == LINEAR
+        for _ in range(MOST_STEPS):
+            z, w = self.working()
+            w = own_precision(w, sum(self.effects)) if self.cells else w
+            self._gather(z - self.offset, w)
+            # Far from the mode, the rows would seem to ask for a very wide prior.
+            settled = self._solve(learn=near and learned < LEARNING_STEPS) and (
+                near or not self.learning.needed
+            )
+            learned += near
+            if self.cells and self.blocks > 1 and self.effects.unit and len(z):
+                self._join_arms(z - self.offset, w)
+            before, self.predictor = self.predictor, self._advance()
+            moved = np.bincount(self.block, w * (self.predictor - before) ** 2, self.blocks).max()
+            near = self.coefficients is self.solution.mean
+            settled &= self.kind == LOGIT or self._learn_dispersion()
+            if settled and moved < CONVERGED**2 and near:
+                break
+
+    def _gather(self, z: Array, w: Array) -> None:
+        """Each block's H and h, from pseudo-observations less their offsets."""
         size = self.x.shape[1]
         self.precision, self.shift = (
             np.zeros((self.blocks, size, size)),
             np.zeros((self.blocks, size)),
         )
-        for count in range(MOST_STEPS):
-            z, w = self.working()
-            z -= self.offset
-            for block, rows in enumerate(self.slices):
-                weighted = self.x[rows].T * w[rows]
-                self.precision[block], self.shift[block] = (
-                    weighted @ self.x[rows],
-                    weighted @ z[rows],
+        for block, rows in enumerate(self.slices):
+            weighted = self.x[rows].T * w[rows]
+            self.precision[block], self.shift[block] = weighted @ self.x[rows], weighted @ z[rows]
+            if self.cells:
+                sums, shrink = self._cell_sums(
+                    block, w[rows], np.column_stack([self.x[rows], z[rows]])
                 )
-            settled = self._solve(learn=count < LEARNING_STEPS)
-            step = self.fitted() - self.predictor
-            self.predictor = self.predictor + (
-                step if self.kind == LINEAR else step.clip(-LONGEST_STEP, LONGEST_STEP)
-            )
-            moved = np.bincount(self.block, w * step * step, self.blocks).max()
-            settled &= self.kind == LOGIT or self._learn_dispersion()
-            if settled and moved < CONVERGED**2:
-                break
+                taken = (sums.T * shrink) @ sums
+                self.precision[block] -= taken[:-1, :-1]
+                self.shift[block] -= taken[-1, :-1]
 
-    def fitted(self) -> Array:
-        """Each row's predictor, at the posterior mean."""
-        parts = (self.x[rows] @ z for rows, z in zip(self.slices, self.solution.mean, strict=True))
+    def _at(self, coefficients: Array) -> Array:
+        """Each row's predictor."""
+        parts = (self.x[rows] @ z for rows, z in zip(self.slices, coefficients, strict=True))
         return self.offset + np.concatenate(list(parts))
 
-    def widen(self, cell: Array | None, effects: Effects) -> None:
-        """Solve again, with each arm's likelihood as wide as its residuals say."""
+    def _advance(self) -> Array:
+        """Move to the solution, or towards it where that would overshoot. Returns the predictors.
+
+        Along the way, the log posterior f is concave. So it has risen at t if f′(t/2) + f′(t) ≥ 0.
+        """
+        start, self.coefficients = self.coefficients, self.solution.mean
+        target = self._at(self.coefficients)
+        if self.kind == LINEAR or np.abs(target - self.predictor).max(initial=0) < SAFE_STEP:
+            return target
+        origin, direction = self._at(start), self.coefficients - start
+
+        def slope(t: Array) -> Array:
+            self.predictor = origin + t[self.block] * (target - origin)
+            z, w = self.working()
+            w = own_precision(w, sum(self.effects))
+            rows = w * (z - self.predictor - self.cell_effects()) * (target - origin)
+            pull = pooling.prior_pull(start + t[:, None] * direction, self.variances)
+            slopes = np.bincount(self.block, rows, self.blocks) - np.vecdot(pull, direction)
+            return np.full(self.blocks, slopes.sum()) if self.learning.pooled else slopes
+
+        t = np.ones(self.blocks)
+        far = slope(t)
+        for _ in range(MOST_HALVINGS):
+            near = slope(t / 2)
+            if not (over := near + far < -(CONVERGED**2)).any():
+                break
+            t, far = np.where(over, t / 2, t), np.where(over, near, far)
+        if (t < 1).any():
+            self.coefficients = start + t[:, None] * direction
+        return self._at(self.coefficients)
+
+    def _join_arms(self, z: Array, w: Array) -> None:
+        """Move the means to those of the likelihood in which a unit's arms share its effect. A
+        policy chooses by all that it knows of a unit, so only that one can ignore the policy."""
+        assert self.unit is not None
+        mean = joint_mean(
+            JointRows(self.x, z, w, self.block, self.unit),
+            self.effects,
+            self.variances.own,
+            self.solution,
+        )
+        self.shift = (
+            np.matvec(self.precision, mean) + (mean - self.solution.common) / self.variances.own
+        )
+        self._solve(learn=False)
+
+    def allow_for_units(self, unit: Array, arm: Array) -> None:
+        """Learn the variances of their effects, and fit again with those."""
+        cell = pd.factorize(unit * (arm.max(initial=0) + 1) + arm)[0]
+        self.unit, self.cells = unit, [summing(unit[rows]) for rows in self.slices]
+        for _ in range(UNIT_PASSES):
+            z, w = self.working()
+            self.effects = effects_of(unit, cell, z - self.predictor, w, self.effects)
+            self.fit()
+
+    def _cell_sums(self, block: int, precision: Array, columns: Array) -> tuple[Array, Array]:
+        """Each cell's weighted sums, and its k τ²."""
+        assert self.cells
+        add, between = self.cells[block], sum(self.effects)
+        return add @ (columns * precision[:, None]), between / (1 + between * (add @ precision))
+
+    def cell_effects(self) -> Array:
+        """(row,): the expected effect of each row's cell, given the cell's own rows."""
         z, w = self.working()
+        effects, w = np.zeros(len(z)), own_precision(w, sum(self.effects))
+        for block, rows in enumerate(self.slices if self.cells else ()):
+            assert self.cells
+            sums, shrink = self._cell_sums(block, w[rows], (z - self.predictor)[rows, None])
+            effects[rows] = self.cells[block].T @ (sums[:, 0] * shrink)
+        return effects
+
+    def widen(self) -> None:
+        """Solve again, with each arm's likelihood as wide as its cells' or rows' residuals say."""
+        z, w = self.working()
+        w, residual = own_precision(w, sum(self.effects)), z - self.predictor - self.cell_effects()
         for block, rows in enumerate(self.slices):
-            if w[rows].any():
-                self.precision[block], self.shift[block] = widened(
-                    self.x[rows],
-                    w[rows],
-                    z[rows] - self.predictor[rows],
-                    self.shift[block],
-                    None if cell is None else cell[rows],
-                    sum(effects),
-                )
+            if not (weight := w[rows]).any():
+                continue
+            scores, means = self.x[rows] * (weight * residual[rows])[:, None], self.x[rows]
+            if self.cells:
+                add = self.cells[block]
+                scores, total = add @ scores, (add @ weight).clip(1e-300)
+                means = add @ (means * weight[:, None]) / total[:, None]
+                weight = total / (1 + sum(self.effects) * total)
+            self.precision[block], self.shift[block] = widened(
+                self.precision[block], self.shift[block], scores, means, weight
+            )
         for _ in range(LEARNING_STEPS):
             if self._solve(learn=True):
                 break
@@ -132,7 +257,7 @@ class Part:
         precision = self.precision + largest[:, None, None] * np.eye(self.x.shape[1])
         self.solution, before = pooling.solve(precision, self.shift, self.variances), self.variances
         if learn and self.learning.needed:
-            self.variances = self.learning.step(self.solution, before)
+            self.variances = self.learning.step(self.solution, before, self.informative)
             self.solution = pooling.solve(precision, self.shift, self.variances)
         self.used = np.einsum("bij,bij->b", self.solution.cov, self.precision)
         return bool(np.abs(np.log(self.variances.own / before.own)).max() < SETTLED)

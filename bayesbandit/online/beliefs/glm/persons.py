@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesbandit.compiled import step
+from bayesbandit.online.beliefs.glm.effects import own_precision
 from bayesbandit.validate import Array
 
 ARM, NEXT = 0, 1
 PRECISION, RESIDUAL = 0, 1
 UNIT, CELL = 0, 1
-LEAST_OWN_SHARE = 0.2  # of a round's variance that is left once its unit's effects are taken out
 
 
 class Persons(NamedTuple):
@@ -67,7 +67,7 @@ def add(persons: Persons, cell: int, part: int, residual: float, precision: floa
     """Take in a round, whose `precision` is that of its residual from the population's mean."""
     if cell:
         between = persons.variance[part, UNIT] + persons.variance[part, CELL]
-        precision /= max(1 - between * precision, LEAST_OWN_SHARE)
+        precision = own_precision(precision, between)
         persons.sums[cell, part, PRECISION] += precision
         persons.sums[cell, part, RESIDUAL] += precision * residual
 

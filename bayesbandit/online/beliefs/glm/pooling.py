@@ -12,9 +12,10 @@ import numpy as np
 from bayesbandit.online.beliefs.glm.priors import LEVEL, SLOPES
 from bayesbandit.validate import Array
 
-# The candidates for a variance. Those below 1 are equally likely, and each above is less so.
-GRID = 4.0 ** np.arange(-5, 5)
-ODDS = np.minimum(GRID**-1.5, 1)
+GRID = 3.0 ** np.arange(-7, 6)  # the candidates for a variance
+# Its log-normal prior's median and log SD: for the arms' levels, for slopes, and for bends.
+HYPERPRIORS = np.array([(0.06, 1.5), (0.2, 1.5), (0.25, 2.5)])
+POWER = 1.0
 NOT_ALIKE = 0.5  # the prior probability that the arms have nothing in common in a group
 ABSENT = 1e-12  # a common variance that stands for none
 
@@ -52,6 +53,12 @@ def solve(precision: Array, shift: Array, variances: Variances) -> Solution:
     return Solution(mean + pull @ centre, given + pull @ cov @ pull.mT, given, centre)
 
 
+def prior_pull(z: Array, variances: Variances) -> Array:
+    """(block, column): minus the gradient of the log prior, with c integrated out."""
+    own, common = variances
+    return (z - z.sum(0) * common / (own + len(z) * common)) / own
+
+
 class Learning(NamedTuple):
     """Which variances are learned."""
 
@@ -70,33 +77,36 @@ class Learning(NamedTuple):
         """Whether any is."""
         return self.slopes or self.pooled or bool((self.group > SLOPES).any())
 
-    def step(self, solution: Solution, variances: Variances) -> Variances:
-        """Each group's posterior means over the grid. Means, and not modes, keep a variance from
-        falling to 0 on the evidence of a few arms.
+    def step(self, solution: Solution, variances: Variances, blocks: Array) -> Variances:
+        """Each group's posterior means over the grid, from the marked `blocks`. Means, and not
+        modes, keep a variance from falling to 0 on the evidence of a few arms.
 
         Along each axis, with the others integrated out, an arm's likelihood is exp(h u − p u² / 2).
         Then log ∫ N(u; 0, v) × that = (v h² / (1 + v p) − log(1 + v p)) / 2. Integrating d out
         divides p and h by 1 + own · p, and their sums over the arms do the same for c.
         """
         marginal = np.diagonal(solution.given_common, 0, 1, 2)
-        p = (1 / marginal - 1 / variances.own).clip(0)
+        p = (1 / marginal - 1 / variances.own).clip(0) * blocks[:, None]
         h = np.where(p > 0, solution.mean / marginal - solution.common / variances.own, 0)
         damping = 1 / (1 + GRID[:, None, None] * p)
         evidence = (GRID[:, None, None] * h * h * damping + np.log(damping)).sum(1)[:, None]
-        commons, odds = np.array([ABSENT]), np.ones(1)
+        groups, member = np.unique(self.group, return_inverse=True)
+        median, log_sd = HYPERPRIORS[groups.clip(max=len(HYPERPRIORS) - 1)].T
+        own_odds = np.exp(-((np.log(GRID[:, None] / median) / log_sd) ** 2) / 2)
+        commons, odds = np.array([ABSENT]), np.ones((1, len(groups)))
         if self.pooled:
             commons = np.append(ABSENT, GRID)
-            odds = np.append(NOT_ALIKE, (1 - NOT_ALIKE) * ODDS / ODDS.sum())
+            odds = np.vstack([NOT_ALIKE * odds, (1 - NOT_ALIKE) * own_odds / own_odds.sum(0)])
             p, h = (p * damping).sum(1)[:, None], (h * damping).sum(1)[:, None]
             by_column = np.where(self.group == LEVEL, 1.0, commons[:, None])
             evidence = evidence + by_column * h * h / (1 + by_column * p) - np.log1p(by_column * p)
-        groups, member = np.unique(self.group, return_inverse=True)
         evidence = (
             evidence @ (member[:, None] == np.arange(len(groups))) / 2
         )  # (own, common, group)
-        weight = np.exp(evidence - evidence.max((0, 1))) * np.outer(ODDS, odds)[..., None]
+        weight = np.exp(evidence - evidence.max((0, 1))) * own_odds[:, None] * odds
         weight /= weight.sum((0, 1))
-        own, common = (GRID @ weight.sum(1))[member], (commons @ weight.sum(0))[member]
+        own = ((GRID**POWER @ weight.sum(1)) ** (1 / POWER))[member]
+        common = ((commons**POWER @ weight.sum(0)) ** (1 / POWER))[member].clip(ABSENT)
         held = (self.group == LEVEL) | ((self.group == SLOPES) & (not self.slopes))
         if not self.pooled:
             return Variances(np.where(held, 1.0, own), variances.common)

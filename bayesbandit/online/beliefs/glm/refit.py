@@ -102,7 +102,8 @@ def refit(learner: Any, rate: float) -> None:
     )
 
     first, root = fitted.parts[0].part, joined(fitted, "root")
-    gaussian.var[:], gaussian.dof[:] = first.dispersion if first.kind == LINEAR else 1, np.inf
+    # With a typical row's variance taken out, yᵀB⁻¹y says how much an arm has been played near y.
+    gaussian.var[:], gaussian.dof[:] = first.row_variance, np.inf
     if first.kind == LINEAR:
         root = root * np.sqrt(t_variance(first.dof))[:, None, None]
     gaussian.mean[:, :-EXTRA] = np.hstack([part.mean for part in fitted.parts])
@@ -116,9 +117,9 @@ def refit(learner: Any, rate: float) -> None:
     learner.basis.knots[:] = fitted.expansion.basis.knots
     for kept_guard, new in zip(learner.guards, fitted.guards, strict=True):
         kept_guard[:] = new
-    for index, (part, own, *_, effects) in enumerate(fitted.parts):
+    for index, (part, own, *_) in enumerate(fitted.parts):
         learner.dispersion[:, index], store.predictor[own, index] = part.dispersion, part.predictor
         if rows.unit is not None:
             z, w = part.working()
-            learner.persons.variance[index], store.working[:count, index] = effects, 0
+            learner.persons.variance[index], store.working[:count, index] = part.effects, 0
             store.working[own, index] = np.column_stack([z - part.predictor, w])
