@@ -95,9 +95,15 @@ def _skewed(survey: Survey) -> Finding | None:
     """A long tail on one side. An arm that has yet to meet its rare large rewards has too low a
     mean and too small an SD. The measure is the skewness of an arm's mean, Σ e³ / (Σ e²)^(3/2)."""
     sandwich, problem = survey.sandwich, survey.estimate.problem
-    if not sandwich.weight.any() or survey.link != "identity":
+    if not sandwich.weight.any() or survey.link == "logit":
         return None
     e = sandwich.errors * np.sqrt(problem.rows.weights)
+    if survey.link == "log":  # It allows for how few the events are, but not for their own tail.
+        paid = problem.r > 0
+        count = np.bincount(problem.block, paid, problem.blocks).clip(1)
+        e = paid * (
+            e - (np.bincount(problem.block, e * paid, problem.blocks) / count)[problem.block]
+        )
     squares, cubes = (
         np.bincount(problem.block, each, problem.blocks) for each in (e * e, e * e * e)
     )

@@ -10,6 +10,7 @@ from bayesbandit.checks import thresholds
 from bayesbandit.checks.findings import Finding
 from bayesbandit.checks.quantities import Quantities
 from bayesbandit.checks.shape_free.excess import Excess
+from bayesbandit.checks.shape_free.sandwich import tested_points
 from bayesbandit.validate import Array
 
 Z = special.ndtri((1 + thresholds.NOMINAL) / 2)
@@ -52,8 +53,10 @@ def forecast(quantities: Quantities, learns_noise: bool) -> Forecast:
     straight = survey.estimate.straight
     if survey.closed.whole.working:
         narrow, wide = (quantities.variances(each.root) for each in (survey.closed.narrow, closed))
-        ratio = np.divide(narrow, wide, out=np.ones(wide.shape), where=wide > 0)
-        own_width *= [quantities.by_kind(ratio[arm], arm) for arm in arms]
+        # Where its sandwich is narrower than its model, so is the check's, which never shows that.
+        widening = np.divide(wide, narrow, out=np.ones(wide.shape), where=narrow > 0).clip(1)
+        at_points = widening[:, quantities.size + 1 :][:, tested_points(len(quantities.points))]
+        own_width /= np.column_stack([widening[:, : quantities.size + 1], at_points.mean(1)])
     elif not quantities.from_log:
         root = straight.factor * np.sqrt(straight.var)[:, None, None]
         own_width = mean_square(np.sqrt(quantities.variances(root)))

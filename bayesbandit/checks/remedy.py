@@ -6,7 +6,7 @@ for.
 
 import itertools
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from bayesbandit.checks.findings import Finding
 from bayesbandit.checks.shape_free.dependence import FEATURES
 from bayesbandit.checks.subject import Subject
 from bayesbandit.logs.terms.basis import SPLINE
+from bayesbandit.logs.terms.expansion import Expansion
 from bayesbandit.logs.terms.formula import SIZES, quoted
 from bayesbandit.offline.families.hurdle import LEAST_CONTINUOUS
 from bayesbandit.online.beliefs.belief import Belief
@@ -59,7 +60,9 @@ def find_remedy(examination: Examination, answers: Answers) -> Remedy | None:
     tried, found = {subject.belief}, causes(answers)
     belief = _start(answers, found, request.sensor)
     for _ in range(MOST_TRIES):
-        if found and (found[0].cause in BEYOND_BELIEFS or found[0].about == FEATURES):
+        # Alike rounds with equal features are people, or what a spline has left of a sharp bend.
+        unnamed = found and found[0].about == FEATURES and not _splines(belief, answers)
+        if unnamed or (found and found[0].cause in BEYOND_BELIEFS):
             return None
         if (belief := _mended(belief, answers, found)) in tried:
             return None
@@ -90,6 +93,10 @@ def _mended(belief: Belief, answers: Answers, found: list[Finding]) -> Belief:
     names, reward = {each.cause for each in found}, answers.survey.closed.rows.reward
     if "arms_differ" in names:
         belief = replace(belief, pooling=None, prior=replace(belief.prior, shared=False))
+    if found and found[0].about == FEATURES:
+        return replace(belief, terms=_terms(belief.terms, answers, _splines(belief, answers)))
+    if "repeated_units" in names:
+        belief = replace(belief, units=True)
     linear, linked = FAMILIES[belief.family].link == "identity", _linked_family(reward)
     curve = next((each for each in found if each.cause == "wrong_link"), None)
     if linear and linked:
@@ -103,7 +110,11 @@ def _mended(belief: Belief, answers: Answers, found: list[Finding]) -> Belief:
     if belief.family == "normal" and names & CALL_FOR_ROBUST:
         belief = replace(belief, family="robust")
     if names & {"nonlinear_mean", "wrong_link", "no_intercept", "omitted_feature"}:
-        terms = _terms(belief.terms, answers, any_shape=curve is not None)
+        problem = answers.survey.estimate.problem
+        bends, varying = list(problem.reference.curved), problem.terms.varying
+        if curve or problem.reference.bumps:
+            bends += [*varying, *itertools.combinations(varying, 2)]
+        terms = _terms(belief.terms, answers, list(dict.fromkeys(bends)))
         belief = replace(belief, terms=terms, prior=replace(belief.prior, sensor=None))
     return belief
 
@@ -116,18 +127,24 @@ def _linked_family(reward: Array) -> str | None:
     return next((name for name in names if FAMILIES[name].holds(reward).all()), None)
 
 
-def _terms(formula: str | None, answers: Answers, any_shape: bool) -> str:
-    """`formula`, with splines and products for the bends that its residuals show."""
+def _splines(belief: Belief, answers: Answers) -> list[Any]:
+    """The features that have one."""
+    rows = answers.survey.closed.rows
+    factors = Expansion.of(belief.terms, rows.features, rows.intercept).factors
+    return [rows.features[each.feature].item() for each in factors if each.kind == SPLINE]
+
+
+def _terms(formula: str | None, answers: Answers, bends: list[Any]) -> str:
+    """`formula`, with a spline for each feature in `bends` and a product for each pair; or with a
+    finer one, where it has that already."""
     problem = answers.survey.estimate.problem
     rows, reference, varying = problem.rows, problem.reference, problem.terms.varying
-    curved, terms = list(reference.curved), (formula or ".").split(" + ")
+    terms = (formula or ".").split(" + ")
     terms = terms if "." in terms else [".", *terms]
     numbers = [
         f for f in varying if len(np.unique(problem.terms.sample[:, problem.terms.position(f)])) > 2
     ]
-    if any_shape or reference.bumps:
-        curved += [*numbers, *itertools.combinations(varying, 2)]
-    for bend in curved:
+    for bend in bends:
         if isinstance(bend, tuple):
             first, second = (quoted(str(each)) for each in bend)
             product, surface = f"{first}:{second}", f"s({first}):s({second})"

@@ -22,6 +22,11 @@ BATCH_ROWS = 20_000
 LEAST_SPARE = 3  # rows, without which a block's residuals say nothing of their own spread
 
 
+def tested_points(count: int) -> Array:
+    """Which of so many observations stand for all."""
+    return np.arange(POINTS) * count // POINTS
+
+
 class Sandwich:
     """Of the residuals of `estimate`. `points` are the observations of interest."""
 
@@ -37,7 +42,7 @@ class Sandwich:
             if estimate.spare[block] < LEAST_SPARE or not spread or not np.ptp(problem.r[rows]):
                 continue
             y = points.by_arm[:, block] if problem.blocks > 1 else points.chosen
-            wanted = np.vstack([np.eye(size), y.mean(0), y[np.arange(POINTS) * len(y) // POINTS]])
+            wanted = np.vstack([np.eye(size), y.mean(0), y[tested_points(len(y))]])
             g = estimate.basis[rows, :size] @ (estimate.straight.factor[block] @ wanted.T)
             g *= remembered[rows, None] / np.abs(g).max(0).clip(1e-300)
             self.loadings[rows] = g / np.linalg.norm(g, axis=0).clip(1e-300)

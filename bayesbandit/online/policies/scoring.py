@@ -28,7 +28,7 @@ class Ramp(NamedTuple):
 
 LINEAR_RAMP = Ramp(0.05, 2.0, 6.0)
 # Under a link, an arm that seems poor also learns slowly, so it needs more exploration to recover.
-LINK_RAMP = Ramp(0.3, 4.0, 20.0)
+LINK_RAMP = Ramp(0.4, 20.0, 200.0)
 
 
 class Rule(NamedTuple):

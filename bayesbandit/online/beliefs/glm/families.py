@@ -65,6 +65,14 @@ def pseudo_observation(part: int, s: Any, reward: Any, dispersion: Any) -> tuple
     return s + (reward - m) / slope, slope * slope / (fixed + dispersion * scaled)
 
 
+def skew(part: int, s: Array, dispersion: Array) -> Array:
+    """The expected third derivative of a row's log likelihood in s, over its information."""
+    m = moments(part, s)[0]
+    if part == LOGIT:
+        return 2 * m - 1
+    return 1 - 2 / (1 + dispersion * m) if part == COUNT else np.ones(len(s))
+
+
 @register_jitable
 def outcome(part: int, reward: Any) -> Any:
     """What a part explains of a reward. An amount explains only those above 0."""

@@ -121,6 +121,7 @@ def fit(
         if family.robust or unit is not None:
             part.widen()
             root = _root(part, factor)
+        part.centre_on_mean()
         parts.append(FittedPart(part, own, mean + part.solution.mean @ factor, root, narrow_root))
     return Fit(expansion, parts, guards)
 

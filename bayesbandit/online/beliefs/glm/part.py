@@ -22,6 +22,7 @@ from bayesbandit.online.beliefs.glm.families import (
     LOGIT,
     moments,
     pseudo_observation,
+    skew,
 )
 from bayesbandit.online.beliefs.glm.pooling import Learning, Solution
 from bayesbandit.online.beliefs.glm.widening import widened
@@ -31,6 +32,7 @@ MOST_STEPS, CONVERGED = 30, 0.1  # The search ends when no arm moves by this man
 # Newton's method can overshoot on the logit and log scales, once a row's predictor moves this far.
 SAFE_STEP, MOST_HALVINGS = 1.0, 30
 LEARNING_STEPS, SETTLED = 8, 0.25  # The prior is learned until no log variance moves by this much.
+MOST_VARIANCE = 4.0  # of a row's predictor
 UNIT_PASSES = 2  # The second weighs the cells by what the first has learned.
 LEAST_COUNT_DISPERSION = 0.1  # for weighing the rows' evidence of it, or 0 could never be left
 LEAST_DISPERSION = 1e-14  # as a share of the guess
@@ -204,6 +206,20 @@ class Part:
         self.shift = (
             np.matvec(self.precision, mean) + (mean - self.solution.common) / self.variances.own
         )
+        self._solve(learn=False)
+
+    def centre_on_mean(self) -> None:
+        """With few events the posterior is skewed, and its mode overrates a rare reward. The mean
+        is about the mode + ½ V Σ x l‴ xᵀVx, for a row's log likelihood l (Lindley 1980, Trabajos de
+        Estadística 31:223)."""
+        if self.kind == LINEAR:
+            return
+        third = self.working()[1] * skew(self.kind, self.predictor, self.dispersion[self.block])
+        for block, rows in enumerate(self.slices):
+            variance = np.vecdot(self.x[rows] @ self.solution.cov[block], self.x[rows])
+            # The expansion fails for a row that is hardly known, which so counts as one that just
+            # is.
+            self.shift[block] += (third[rows] * variance.clip(max=MOST_VARIANCE)) @ self.x[rows] / 2
         self._solve(learn=False)
 
     def allow_for_units(self, unit: Array, arm: Array) -> None:

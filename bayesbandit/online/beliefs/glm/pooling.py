@@ -14,9 +14,8 @@ from bayesbandit.validate import Array
 
 GRID = 3.0 ** np.arange(-7, 6)  # the candidates for a variance
 # Its log-normal prior's median and log SD: for the arms' levels, for slopes, and for bends.
-HYPERPRIORS = np.array([(0.06, 1.5), (0.2, 1.5), (0.25, 2.5)])
-POWER = 1.0
-NOT_ALIKE = 0.5  # the prior probability that the arms have nothing in common in a group
+HYPERPRIORS = np.array([(0.03, 1.2), (0.2, 1.2), (0.25, 2.5)])
+NOT_ALIKE = 0.8  # the prior probability that the arms have nothing in common in a group
 ABSENT = 1e-12  # a common variance that stands for none
 
 
@@ -78,7 +77,7 @@ class Learning(NamedTuple):
         return self.slopes or self.pooled or bool((self.group > SLOPES).any())
 
     def step(self, solution: Solution, variances: Variances, blocks: Array) -> Variances:
-        """Each group's posterior means over the grid, from the marked `blocks`. Means, and not
+        """Each group's posterior mean SDs over the grid, from the marked `blocks`. Means, and not
         modes, keep a variance from falling to 0 on the evidence of a few arms.
 
         Along each axis, with the others integrated out, an arm's likelihood is exp(h u − p u² / 2).
@@ -105,8 +104,8 @@ class Learning(NamedTuple):
         )  # (own, common, group)
         weight = np.exp(evidence - evidence.max((0, 1))) * own_odds[:, None] * odds
         weight /= weight.sum((0, 1))
-        own = ((GRID**POWER @ weight.sum(1)) ** (1 / POWER))[member]
-        common = ((commons**POWER @ weight.sum(0)) ** (1 / POWER))[member].clip(ABSENT)
+        own = ((np.sqrt(GRID) @ weight.sum(1)) ** 2)[member]
+        common = ((np.sqrt(commons) @ weight.sum(0)) ** 2)[member].clip(ABSENT)
         held = (self.group == LEVEL) | ((self.group == SLOPES) & (not self.slopes))
         if not self.pooled:
             return Variances(np.where(held, 1.0, own), variances.common)
