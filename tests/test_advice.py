@@ -91,6 +91,14 @@ def bend(frame, rng):
     return Use(bent), Use(bent, ("x", "square")), lambda x: straight(x) + x[:, None] ** 2 / 3
 
 
+def omitted(frame, rng):
+    return (
+        Use(frame, ("x", "z"), bb.Belief(terms="z")),
+        Use(frame, ("x", "z"), bb.Belief(terms="x + z")),
+        straight,
+    )
+
+
 def baseline(frame, rng):
     raised = plus(frame, 1)
     return Use(raised, reading={"intercept": False}), Use(raised), lambda x: straight(x) + 1
@@ -154,6 +162,7 @@ MENDED = {
     "shifted_mean": foreign(mean=2),
     "dropped_correlations": correlated,
     "nonlinear_mean": bend,
+    "omitted_feature": omitted,
     "no_intercept": baseline,
     "outlying_features": wild_feature,
     "drift": drift,
@@ -232,7 +241,9 @@ def effects(groups, **reading):
     def make(frame, rng):
         group = groups(frame, rng)
         shifted = plus(frame, 0.6 * rng.normal(size=(group.max() + 1, 2))[group, frame.arm])
-        return Use(shifted.assign(who=group), reading=reading), straight
+        return Use(
+            shifted.assign(who=group), prior=bb.Belief(units=False), reading=reading
+        ), straight
 
     return make
 

@@ -155,7 +155,8 @@ def test_the_estimate_with_terms_is_the_joint_fit():
 def test_the_fit_under_a_link_is_logistic_regression():
     log = regression_log(5000, lambda y, arm, rng: rng.random(5000) < expit(y[:, 1] - 1), arms=1)
     model = LogisticRegression(fit_intercept=False, tol=1e-8).fit(log.y, log.reward)
-    np.testing.assert_allclose(surveyed(log, "logit").theta, model.coef_, atol=3e-3)
+    theirs = bb.Approximation(model.coef_ + 0.05, np.ones(3), "logit").matched(unpack(log))
+    np.testing.assert_allclose(surveyed(log, theirs).theta, model.coef_, atol=3e-3)
 
 
 @given(st.floats(1, 500), st.floats(0, 3))

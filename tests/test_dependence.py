@@ -21,6 +21,9 @@ def people(seed, between, count=150, rounds=3000, own_features=False):
     return frame.assign(reward=x + noise)
 
 
+INDEPENDENT = bb.Belief(units=False)
+
+
 def read(frame, features=("x",), **options):
     return bb.read_log(frame, features=features, **options)
 
@@ -33,7 +36,7 @@ def found(log):
 
 
 def test_alike_rounds_are_named_and_independent_ones_pass():
-    result = bb.compare(read(people(0, 0.3)), seed=0)
+    result = bb.compare(read(people(0, 0.3)), INDEPENDENT, seed=0)
     assert (result.verdict, result.cause) == ("inadequate", "repeated_units")
     assert "the column 'user' as the unit" in result.summary
     assert "unit_sd" in result.fit.posterior
@@ -59,7 +62,7 @@ def test_the_sandwich_is_liang_and_zeger_s():
 
 
 def test_a_posterior_that_allows_for_units_holds():
-    closed = bb.posterior(log := read(people(0, 0.3)))
+    closed = bb.posterior(log := read(people(0, 0.3)), INDEPENDENT)
     wide = bb.Approximation(closed.eta_mean, closed.eta_sd**2 * [4, 1])
     assert bb.compare(log, wide, seed=0).verdict == "adequate"
 
@@ -127,8 +130,9 @@ def test_no_report_shows_an_identifier(tmp_path):
 
 def test_heartsteps(data):
     frame = pd.read_csv(data / "heartsteps.csv.gz").query("available == 1")
-    result = bb.compare(bb.read_log(frame, "send", "log_steps_after", ["log_steps_before"]), seed=0)
+    log = bb.read_log(frame, "send", "log_steps_after", ["log_steps_before"])
+    result = bb.compare(log, INDEPENDENT, seed=0)
     assert (result.intervals, result.cause) == ("fail", "repeated_units")
     effect = result.rewards.reference_mean.diff("arm").mean()
-    print(result.summary, result.reference, effect.item())
     assert effect == pytest.approx(0.131, abs=0.034)  # half the published standard error
+    assert result.remedy.takes_units

@@ -1,0 +1,77 @@
+"""The simplest belief that passes, on logs whose truth is known."""
+
+import json
+
+import numpy as np
+import pytest
+
+import bayesbandit as bb
+from bayesbandit.presentation.cli import main
+from benchmarks.study import played, tables, truth
+
+KINDS = played.KINDS | tables.KINDS
+
+
+def judged(name, seed=0):
+    case = KINDS[name].make(seed, KINDS[name].rounds[0], 1.2)
+    return case, bb.compare(case.log, seed=0, progress=False, **case.options)
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"),
+    [
+        ("Algorithm 1, v at 0.7 of the least residual SD", bb.Belief()),
+        ("Logistic clicks at 10%", bb.Belief("bernoulli")),
+        ("Durations with a log-linear mean", bb.Belief("hurdle_gamma")),
+        ("Noise SD ∝ exp(0.7 y₁)", bb.Belief("robust")),
+        ("100 people, named", bb.Belief(units=True)),
+        ("A product of two of 17 indicators", bb.Belief(terms=". + x3:x11")),
+    ],
+)
+def test_the_remedy_is_the_simplest_that_passes_and_it_covers(name, remedy):
+    case, result = judged(name)
+    assert (result.verdict, result.remedy) == ("inadequate", remedy)
+    assert "which passes on this log: its intervals hold" in result.advice
+    assert bb.compare(case.log, remedy, seed=0, progress=False).verdict == "adequate"
+    fresh = [KINDS[name].make(seed, KINDS[name].rounds[0], 1.2) for seed in range(1, 31)]
+    shares = [truth.remedy_coverage(each, remedy) for each in fresh]
+    assert np.mean(shares) > 0.9 - 3 * np.std(shares) / np.sqrt(len(shares)) - 0.01
+    exec(result.code, names := {"bb": bb, "log": case.log})
+    assert names["belief"] == remedy
+    assert names["agent"].policy.belief.family == remedy.family
+
+
+@pytest.mark.parametrize(
+    ("name", "helps"),
+    [
+        ("The policy saw a hidden feature; propensities given", "Add what the policy saw"),
+        ("Every row twice", "Drop the copies"),
+        ("Every coefficient drifts steadily", "half_life"),
+        ("150 people, not named, with their own features", "name their column"),
+    ],
+)
+def test_where_no_belief_can_help_the_advice_says_what_would(name, helps):
+    result = judged(name)[1]
+    assert (result.verdict, result.remedy, result.code) == ("inadequate", None, "")
+    assert helps in result.advice
+
+
+def test_agreeing_with_a_reference_of_its_own_form_is_not_enough():
+    table = tables.Table(0, 6000)
+    clicks = table.rng.random(6000) < 1 / (1 + np.exp(2 - table.x[:, 0] ** 2))
+    log = table.case(clicks).log
+    result = bb.compare(log, bb.Belief("bernoulli"), reference="bernoulli", seed=0, progress=False)
+    assert (result.verdict, result.cause) == ("inadequate", "nonlinear_mean")
+    assert result.remedy == bb.Belief("bernoulli", terms=". + s(x0)")
+
+
+def test_check_gives_the_lines_and_takes_the_remedy(tmp_path, capsys):
+    bb.save(
+        KINDS["Durations with a log-linear mean"].make(0, 3000, 1).log, path := tmp_path / "log.nc"
+    )
+    command = ["check", str(path), "--out", str(tmp_path), "--strict"]
+    assert main(command) == 1
+    assert "belief = bb.Belief('hurdle_gamma')" in capsys.readouterr().out
+    assert "bb.Agent.from_log(log" in (tmp_path / "report.html").read_text("utf-8")
+    assert main([*command, "--family", "hurdle_gamma", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["remedy"] == "Belief('hurdle_gamma')"
