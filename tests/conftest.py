@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ import bayesbandit as bb
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+# A shell's background job ignores Ctrl-C, so the tests of it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def play(world, rounds, policy=None, seed=0):

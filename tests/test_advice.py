@@ -258,7 +258,7 @@ def clicks(frame, rng):
 
 QUOTED = {
     "repeated_units": effects(lambda frame, rng: rng.integers(40, size=len(frame)), unit="who"),
-    "time_shocks": effects(lambda frame, rng: (25 * frame.time).astype(int)),
+    "time_shocks": effects(lambda frame, rng: (90 * frame.time).astype(int)),
     "uneven_noise": lambda f, rng: (Use(plus(f, f.noise * np.exp(f.x))), straight),
     "heavy_tails": lambda f, rng: (Use(plus(f, rng.standard_t(2, len(f)) - f.noise)), straight),
     "wrong_link": clicks,

@@ -99,7 +99,8 @@ def test_a_unit_s_effects_are_their_conditional_means():
 
 @pytest.mark.parametrize("name", WORLDS)
 def test_with_the_bandit_in_the_loop_the_intervals_cover(name):
-    shares = [covered(*played(name, seed, shorter=2)) for seed in range(30)]
+    shorter = 1 if "none" in name else 2  # With 15 clicks in all, the prior is the posterior.
+    shares = [covered(*played(name, seed, shorter)) for seed in range(30)]
     assert np.mean(shares) == pytest.approx(0.9, abs=0.02 + 3 * np.std(shares) / np.sqrt(30))
 
 
@@ -136,7 +137,7 @@ def test_the_robust_belief_keeps_rare_large_payouts():
     ("family", "bad"), [("bernoulli", 0.5), ("negative_binomial", 1.5), ("hurdle_gamma", -1)]
 )
 def test_a_reward_that_the_family_cannot_hold_changes_nothing(family, bad):
-    agent = bb.Agent("ab", 1, bb.Thompson(belief := bb.Belief(family)), seed=0)
+    agent = bb.Agent(["a", "b"], 1, bb.Thompson(belief := bb.Belief(family)), seed=0)
     first, second = agent.choose([[0.0], [1.0]])
     for refused in ((first.id, bad), ([first.id, second.id], [1, bad])):
         with pytest.raises(bb.InputError, match=f"{family}' belief takes rewards that are"):
@@ -188,11 +189,14 @@ def test_an_agent_s_whole_life(policy, half_life, tmp_path):
         assert agent.probabilities([2.0])[0] > 0.6
 
 
-def test_choices_come_as_often_as_their_probabilities_say():
+@pytest.mark.parametrize(("explore", "pooling"), [(1, None), ("auto", None), ("auto", "shared")])
+def test_choices_come_as_often_as_their_probabilities_say(explore, pooling):
     log = regression_log(60, REWARDS["hurdle_gamma"], arms=3).assign(
         unit=("time", np.arange(60) % 5)
     )
-    agent = bb.Agent.from_log(log, bb.Thompson(bb.Belief("hurdle_gamma")), seed=0)
+    agent = bb.Agent.from_log(
+        log, bb.Thompson(bb.Belief("hurdle_gamma", pooling=pooling), explore), seed=0
+    )
     expected = agent.probabilities([0.3, -0.2], unit=2)
     made = [each.arm for each in agent.choose(np.tile([0.3, -0.2], (4000, 1)), unit=2)]
     np.testing.assert_allclose(
@@ -230,6 +234,17 @@ def test_a_batched_run_learns_late_and_can_be_replayed():
     assert swept.regret[0, 0, 0, -1] == run.regret[-1]
 
 
+@pytest.mark.parametrize("pooling", ["none", "partial"])
+def test_an_arm_that_always_pays_nothing_starves_no_other(pooling):
+    def share_retried(rounds):
+        arm = (np.arange(rounds) == 0).astype(int)
+        log = bb.read_log(pd.DataFrame({"arm": arm, "reward": -35 * arm}), features=[])
+        policy = bb.Thompson(bb.Belief(terms=".", pooling=pooling))
+        return bb.Agent.from_log(log, policy).probabilities([])[1]
+
+    assert share_retried(5000) > share_retried(10) / 2 > 0.001
+
+
 @pytest.mark.parametrize("family", ["bernoulli", "hurdle_gamma"])
 def test_a_belief_can_be_calibrated(family):
     belief = bb.Belief(family, prior=bb.Prior.fixed(0, 4))
@@ -242,7 +257,7 @@ def test_a_curved_belief_is_evaluated_plotted_and_stored(tmp_path):
     world, belief = WORLDS["spend"].make(0), bb.Belief("hurdle_gamma", terms=". + s(y1)")
     log = bb.simulate(world, bb.Uniform(), 4000, 1, 0, True).squeeze()
     truth = world.expected_reward(log.y.values[:, None]).mean(0)
-    values = bb.evaluate(log, prior=belief, progress=False)
+    values = bb.evaluate(log, prior=belief, progress=False).isel(target=slice(world.n_arms))
     assert (abs(values.estimate.sel(estimator="model") - truth) < 4 * values.se).all()
     assert bb.evaluate(log, bb.posterior(log, belief), progress=False).value > truth.mean()
     bb.save(bb.compare(log, belief, seed=0, progress=False), tmp_path / "result.nc")

@@ -112,7 +112,10 @@ def _mended(belief: Belief, answers: Answers, found: list[Finding]) -> Belief:
     if names & {"nonlinear_mean", "wrong_link", "no_intercept", "omitted_feature"}:
         problem = answers.survey.estimate.problem
         bends, varying = list(problem.reference.curved), problem.terms.varying
-        if curve or problem.reference.bumps:
+        # What the tests can name goes first, as it may be all that the local terms have seen.
+        known = _splines(belief, answers)
+        named = any(not isinstance(each, tuple) and each not in known for each in bends)
+        if curve or (problem.reference.bumps and not named):
             bends += [*varying, *itertools.combinations(varying, 2)]
         terms = _terms(belief.terms, answers, list(dict.fromkeys(bends)))
         belief = replace(belief, terms=terms, prior=replace(belief.prior, sensor=None))
@@ -149,7 +152,11 @@ def _terms(formula: str | None, answers: Answers, bends: list[Any]) -> str:
             first, second = (quoted(str(each)) for each in bend)
             product, surface = f"{first}:{second}", f"s({first}):s({second})"
             smooth = set(bend) <= set(numbers) and len(varying) <= MOST_SURFACE_FEATURES
-            terms.append(surface if smooth and (product in terms or reference.bumps) else product)
+            terms.append(
+                surface
+                if smooth and (product in terms or (reference.bumps and formula))
+                else product
+            )
         elif bend in numbers:
             name = quoted(str(bend))
             ladder = [f"s({name})", f"s({name}, {FINE_SPLINE})", f"s({name}, {FINEST_SPLINE})"]

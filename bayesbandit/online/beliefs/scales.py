@@ -21,9 +21,12 @@ class ScaleSample(NamedTuple):
     centre: Array  # (feature + 1,), the reward last
     constant: Array  # (feature + 1,): whether the column has never left its centre
     tally: Array  # the rows seen, and the columns that are still constant
+    unit_steps: bool  # whether a feature's step of exactly 1, as an indicator's, needs no scale
 
 
-def new_sample(features: int, intercept: int, needed: bool) -> ScaleSample:
+def new_sample(
+    features: int, intercept: int, needed: bool, unit_steps: bool = False
+) -> ScaleSample:
     """Of no rows. If scales are not `needed`, no column counts as lacking one."""
     constant = (np.arange(features + 1) != intercept) & needed
     tally = aligned_zeros(2, dtype=np.int64)
@@ -34,7 +37,15 @@ def new_sample(features: int, intercept: int, needed: bool) -> ScaleSample:
         np.zeros(features + 1),
         constant,
         tally,
+        unit_steps,
     )
+
+
+@step
+def _needs_scale(sample: ScaleSample, j: int, value: float) -> bool:
+    """Whether feature j, which has been constant, needs one at this value."""
+    distance = abs(value - sample.centre[j])
+    return distance != 0 and not (sample.unit_steps and distance == 1)
 
 
 @step
@@ -49,7 +60,9 @@ def add_row(sample: ScaleSample, y: Array, reward: float, centred: bool) -> bool
         sample.reward[slot, 0] = reward
     if sample.tally[CONSTANT] and (seen or not centred):  # A first row only sets the centres.
         for j in range(len(y) + 1):
-            if sample.constant[j] and (y[j] if j < len(y) else reward) != sample.centre[j]:
+            if sample.constant[j] and (
+                _needs_scale(sample, j, y[j]) if j < len(y) else reward != sample.centre[j]
+            ):
                 sample.constant[j], varied = False, True
     return varied
 
@@ -62,7 +75,7 @@ def unscaled(sample: ScaleSample, y: Array, available: Array) -> bool:
     for j in range(y.shape[1]):
         if sample.constant[j]:
             for view in range(len(y)):
-                if y[view, j] != sample.centre[j] and (len(y) == 1 or available[view]):
+                if _needs_scale(sample, j, y[view, j]) and (len(y) == 1 or available[view]):
                     return True
     return bool(sample.constant[y.shape[1]])
 

@@ -11,7 +11,6 @@ from bayesbandit import validate
 from bayesbandit.compiled import aligned_zeros
 from bayesbandit.errors import InputError
 from bayesbandit.online.beliefs.belief import Belief, as_belief, shortest
-from bayesbandit.online.beliefs.glm.families import FAMILIES
 from bayesbandit.online.beliefs.prior import FixedPrior, Prior
 from bayesbandit.online.policies import scoring
 from bayesbandit.records import from_record, recordable, settle
@@ -50,8 +49,10 @@ class Policy:
             raise InputError(f"floor is {floor:g}, but {arms} arms cannot each get over 1/{arms}")
         work = aligned_zeros(scoring.SCRATCH_ROWS, max(arms, features))
         explore = 1.0 if self.adapts else getattr(self, "explore", 0.0)
-        linear = FAMILIES[self.belief.family].link == "identity"
-        ramp = scoring.LINEAR_RAMP if linear else scoring.LINK_RAMP
+        ramp = (
+            scoring.CONJUGATE_RAMP if self.belief.is_conjugate(False) else scoring.OPTIMISTIC_RAMP
+        )
+        ramp = ramp if self.adapts else scoring.NO_RAMP
         return scoring.Rule(self.kind, explore, self.adapts, ramp, floor, work)
 
 

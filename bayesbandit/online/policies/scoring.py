@@ -19,16 +19,20 @@ MEAN, DOF, SCALE = 0, 1, 2  # the columns of a law of scores. Loadings run on fr
 
 class Ramp(NamedTuple):
     """explore="auto" is `least` for an arm whose yᵀB⁻¹y is up to `level` times the leader's, and
-    rises linearly to 1 at `behind` times."""
+    rises linearly to 1 at `behind` times. Each draw is centred `optimism` SDs above the mean."""
 
     least: float
     level: float
     behind: float
+    optimism: float
 
 
-LINEAR_RAMP = Ramp(0.05, 2.0, 6.0)
+NO_RAMP = Ramp(1.0, 0.0, 0.0, 0.0)
+CONJUGATE_RAMP = Ramp(0.05, 2.0, 6.0, 0.0)
 # Under a link, an arm that seems poor also learns slowly, so it needs more exploration to recover.
-LINK_RAMP = Ramp(0.4, 20.0, 200.0)
+# A bonus buys that for less regret than noise does, as it never spends a round on pessimism (May,
+# Korda, Lee and Leslie 2012, Journal of Machine Learning Research 13:2069).
+OPTIMISTIC_RAMP = Ramp(0.15, 20.0, 200.0, 1.3)
 
 
 class Rule(NamedTuple):
@@ -96,13 +100,10 @@ def score_law(
         if at_random or not available[arm]:
             continue
         leverage = project(gaussian.factor[block], gaussian.reach, y[view], size, loadings)
-        scale = (
-            explore
-            * np.sqrt(gaussian.var[block])
-            * _exploration(rule.ramp, leverage, leader_leverage)
-        )
-        length = np.sqrt(leverage)
-        law[arm, MEAN] = dot(gaussian.mean[block], y[view], size)
+        noise, length = np.sqrt(gaussian.var[block]), np.sqrt(leverage)
+        scale = explore * noise * _exploration(rule.ramp, leverage, leader_leverage)
+        bonus = rule.ramp.optimism * noise * length
+        law[arm, MEAN] = dot(gaussian.mean[block], y[view], size) + bonus
         if rule.kind == BOUND:
             law[arm, MEAN] += scale * length
         elif law.shape[1] == SCALE + 1:
@@ -120,7 +121,7 @@ def _exploration(ramp: Ramp, leverage: float, leader_leverage: float) -> float:
 
     It never falls as `leverage` grows, so a bound on that bounds the score.
     """
-    least, level, behind = ramp
+    least, level, behind, _ = ramp
     if leverage >= behind * leader_leverage:
         return 1.0
     return least + (1 - least) * max(leverage / leader_leverage - level, 0.0) / (behind - level)
@@ -199,7 +200,11 @@ def _score_together(
         for i in range(max(j, gaussian.reach) + 1):
             drawn[i] += z * gaussian.factor[0, j, i]
     for arm in range(len(available)):
-        rule.work[0, arm] = dot(drawn, y[entry(arm, len(y))], size)
+        view = y[entry(arm, len(y))]
+        rule.work[0, arm] = dot(drawn, view, size)
+        if rule.ramp.optimism:
+            leverage = project(gaussian.factor[0], gaussian.reach, view, size, gaussian.work[0])
+            rule.work[0, arm] += rule.ramp.optimism * np.sqrt(gaussian.var[0] * leverage)
 
 
 @step
@@ -227,12 +232,15 @@ def _score_apart(
             centre += gaussian.mean[block, i] * y[view, i]
             most += gaussian.bound[block, i] * y[view, i] * y[view, i]
         z[arm] *= rule.explore * np.sqrt(gaussian.var[block])
+        bonus = 0.0
         if rule.adapts:
+            bonus = rule.ramp.optimism * np.sqrt(gaussian.var[block] * most)
             most *= _exploration(rule.ramp, most, leader_leverage) ** 2
         most = z[arm] * np.sqrt(most * (1 + tail[arm] if tail[arm] < 1 else _inflation(tail[arm])))
         mean[arm] = centre if available[arm] else -np.inf
         # (x ± |x|) / 2 in place of min and max: the sign is a coin toss, and a branch would stall.
-        low[arm], high[arm] = mean[arm] + (most - abs(most)) / 2, mean[arm] + (most + abs(most)) / 2
+        low[arm] = mean[arm] + (most - abs(most)) / 2
+        high[arm] = mean[arm] + (most + abs(most)) / 2 + bonus
     bar, leader, rivals = -np.inf, 0, 0
     for arm in range(arms):
         bar = max(bar, low[arm])
@@ -245,6 +253,8 @@ def _score_apart(
         if high[arm] >= bar and low[arm] < high[arm]:
             factor, view = gaussian.factor[entry(arm, blocks)], entry(arm, len(y))
             square = project(factor, gaussian.reach, y[view], size, gaussian.work[0])
+            if rule.ramp.optimism:
+                mean[arm] += rule.ramp.optimism * np.sqrt(gaussian.var[arm] * square)
             square *= _exploration(rule.ramp, square, leader_leverage) ** 2
             low[arm] = high[arm] = mean[arm] + z[arm] * np.sqrt(square * _inflation(tail[arm]))
             bar = max(bar, low[arm])

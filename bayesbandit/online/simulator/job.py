@@ -97,7 +97,7 @@ class Job:
             learner = policy.belief.new_learner(
                 Layout(blocks, features, intercept, units=self.units > 0)
             )
-            room, views = max(self.horizon, self.units), 1 if world.common else self.arms
+            room, views = self.horizon, 1 if world.common else self.arms
             learner = learner.resized(room, self.arms, views)
             own = Outcomes(*(array[index, slot] for array in self.outcomes))
             rule = policy.rule(self.arms, learner.gaussian.mean.shape[1])
@@ -108,19 +108,21 @@ class Job:
             )
         available = aligned_zeros(self.arms, dtype=bool)
         available[:] = True
+        numbers: dict[int, int] = {}
         for first, rounds in draw_rounds(world, self.seed, replicate, self.horizon):
             if self.stop.is_set():
                 return
+            played = rounds._replace(unit=_numbered(rounds.unit, numbers)) if self.units else rounds
             for policy, player in zip(self.policies, players, strict=True):
                 policy.belief.check_rewards(rounds.reward)
                 Expansion.of(policy.belief.terms, features, intercept).check(rounds.y)
-                _play(*player, available, rounds, first, self.checkpoints)
+                _play(*player, available, played, first, self.checkpoints)
             if self.observations:
                 self.y[slot, first : first + len(rounds.y)] = rounds.y
                 if self.units:
                     self.unit[slot, first : first + len(rounds.y)] = rounds.unit
             report(len(rounds.y))
-            del rounds  # so that the next block reuses its memory, and needs no fresh pages
+            del rounds, played  # so that the next block reuses its memory, and needs no fresh pages
         for index, (learner, *_, exact) in enumerate(players):
             if not exact and self.prob:
                 self._solve(self.policies[index].belief, learner, index, slot)
@@ -158,6 +160,11 @@ class Job:
             "pulls": kept.pulls.astype(np.int64),
             "error": np.linalg.norm(marginals.mean - self.world.eta, axis=-1),
         }
+
+
+def _numbered(units: Array, numbers: dict[int, int]) -> Array:
+    """In order of first appearance, so that a learner needs room only for those that come."""
+    return np.array([numbers.setdefault(unit, len(numbers)) for unit in units.tolist()], np.int64)
 
 
 def precompile(world: Environment, policies: list[Policy], progress: bool) -> None:

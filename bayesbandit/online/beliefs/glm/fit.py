@@ -1,8 +1,11 @@
 """Solve a belief on some rows. A learner's refits and `posterior` both come here."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pandas as pd
+from scipy.linalg import block_diag
 
 from bayesbandit.grouping import entry
 from bayesbandit.logs.schema import Rows
@@ -16,7 +19,7 @@ from bayesbandit.online.beliefs.glm.families import (
     outcome,
     typical,
 )
-from bayesbandit.online.beliefs.glm.part import Dispersion, Part
+from bayesbandit.online.beliefs.glm.part import Dispersion, Part, varying
 from bayesbandit.online.beliefs.glm.pooling import Learning
 from bayesbandit.online.beliefs.glm.robust import Guards, fit_robustly, no_guards
 from bayesbandit.online.beliefs.normal.model import column_spreads
@@ -38,10 +41,16 @@ class FittedPart(NamedTuple):
     part: Part
     rows: Array  # (row of the part,): its position among the given rows
     mean: Array  # (block, column)
-    root: Array  # (block, column, column): of the covariance
-    narrow_root: (
-        Array  # the same, had its rows been taken as independent and its variances as right
-    )
+    factor: Array  # from the part's standardised coefficients to those of the columns
+    narrow: Array  # their covariance, had the rows been independent and their variances right
+
+    def root(self, cov: Array) -> Array:
+        """(block, column, column): of a covariance of the standardised coefficients."""
+        try:
+            return np.linalg.cholesky(cov, upper=True) @ self.factor
+        except np.linalg.LinAlgError:  # Nearly exact rows leave it singular but for rounding.
+            values, vectors = np.linalg.eigh(cov)
+            return (vectors * np.sqrt(values.clip(0))[:, None]).mT @ self.factor
 
 
 class Fit(NamedTuple):
@@ -50,6 +59,11 @@ class Fit(NamedTuple):
     expansion: Expansion
     parts: list[FittedPart]
     guards: Guards
+
+    def root(self, cov: Callable[[FittedPart], Array]) -> Array:
+        """(block, coefficient, coefficient): of each part's `cov`. The parts are independent."""
+        roots = [each.root(cov(each)) for each in self.parts]
+        return roots[0] if len(roots) == 1 else np.array([*map(block_diag, *roots)])
 
 
 def fit(
@@ -82,7 +96,7 @@ def fit(
         own = order[rows.reward[order] > 0] if kind == AMOUNT else order
         target, weight, spread = outcome(kind, rows.reward[own]), rows.weights[own], None
         if kind == LINEAR:
-            (level,), (spread,), (share,) = column_spreads(rows.reward[:, None], rows, centred, -1)
+            level, spread, share = _reward_scale(rows, block, blocks, centred)
             spread = spread or abs(level) or 1.0
             noise = _linear_noise(belief, spread, share)
         else:
@@ -115,24 +129,26 @@ def fit(
             guards = fit_robustly(part, rows.chosen[own], centre, scale, spread or 1.0)
         else:
             part.fit()
-        root = narrow_root = _root(part, factor)
+        narrow = part.solution.cov
         if unit is not None:
             part.allow_for_units(unit[own], rows.action[own])
         if family.robust or unit is not None:
-            part.widen()
-            root = _root(part, factor)
+            part.widen(keep_mean=unit is None)
         part.centre_on_mean()
-        parts.append(FittedPart(part, own, mean + part.solution.mean @ factor, root, narrow_root))
+        parts.append(FittedPart(part, own, mean + part.solution.mean @ factor, factor, narrow))
     return Fit(expansion, parts, guards)
 
 
-def _root(part: Part, factor: Array) -> Array:
-    cov = part.solution.cov
-    try:
-        return np.linalg.cholesky(cov, upper=True) @ factor
-    except np.linalg.LinAlgError:  # Rows that are nearly exact leave it singular but for rounding.
-        values, vectors = np.linalg.eigh(cov)
-        return (vectors * np.sqrt(values.clip(0))[:, None]).mT @ factor
+def _reward_scale(rows: Rows, block: Array, blocks: int, centred: bool) -> Array:
+    """The rewards' centre, spread, and share off centre. An arm that always pays the same counts
+    for no more rows than one that varies, or it would narrow the others' priors until they
+    starved."""
+    varied, counts = varying(rows.reward, block, blocks), np.bincount(block, minlength=blocks)
+    most = counts[varied].mean() if varied.any() else 1
+    if (counts[~varied] > most).any():
+        place = pd.Series(block).groupby(block).cumcount().to_numpy()
+        rows = rows.take(np.flatnonzero(varied[block] | (place < most)))
+    return column_spreads(rows.reward[:, None], rows, centred, -1)[:, 0]
 
 
 def _linear_noise(belief: "Belief", spread: float, share: float) -> Dispersion:

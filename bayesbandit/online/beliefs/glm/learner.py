@@ -233,7 +233,10 @@ def new_learner(belief: "Belief", layout: Layout) -> GlmLearner:
     learner = GlmLearner(
         new_gaussian(blocks, size, -1),
         scales.new_sample(
-            len(features), intercept, needed=not isinstance(belief.prior, FixedPrior)
+            len(features),
+            intercept,
+            needed=not isinstance(belief.prior, FixedPrior),
+            unit_steps=True,
         ),
         np.zeros((1, size)),
         new_store(len(features), parts),

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from bayesbandit.logs.schema import Rows
 from bayesbandit.logs.units import returning_units
@@ -11,7 +10,6 @@ from bayesbandit.online.beliefs.approximation import Approximation, Working
 from bayesbandit.online.beliefs.curve import Curve
 from bayesbandit.online.beliefs.glm.families import FAMILIES, LINEAR, moments
 from bayesbandit.online.beliefs.glm.fit import Fit, fit
-from bayesbandit.validate import Array
 
 if TYPE_CHECKING:
     from bayesbandit.online.beliefs.belief import Belief
@@ -26,18 +24,13 @@ def solve(belief: "Belief", rows: Rows) -> Approximation:
     if first.kind == LINEAR:
         noise_sd, dof = np.sqrt(first.dispersion), first.dof
     mean = np.hstack([part.mean for part in fitted.parts])
-    closed = Approximation.from_root(mean, joined(fitted, "root"), dof, rows, family.link, noise_sd)
+    root = fitted.root(lambda each: each.part.solution.cov)
+    closed = Approximation.from_root(mean, root, dof, rows, family.link, noise_sd)
     if belief.terms is not None or len(fitted.parts) > 1:
         closed.curve = Curve(fitted.expansion, hurdle=len(fitted.parts) > 1)
         closed.features = np.array(closed.curve.names)
     closed.working = _working(fitted, rows)
     return closed
-
-
-def joined(fitted: Fit, name: str) -> Array:
-    """(block, coefficient, coefficient): a root of all parts, which are independent."""
-    roots = [getattr(part, name) for part in fitted.parts]
-    return roots[0] if len(roots) == 1 else np.array([*map(block_diag, *roots)])
 
 
 def _working(fitted: Fit, rows: Rows) -> Working:
@@ -59,7 +52,7 @@ def _working(fitted: Fit, rows: Rows) -> Working:
     return Working(
         reward,
         variance,
-        joined(fitted, "narrow_root"),
+        fitted.root(lambda each: each.narrow),
         np.sqrt(fitted.parts[-1].part.dispersion),
         bool(part.cells),
     )

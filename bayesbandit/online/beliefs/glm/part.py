@@ -41,6 +41,13 @@ MOST_PRECISION = (
 )
 
 
+def varying(outcome: Array, block: Array, blocks: int) -> Array:
+    """(block,): whether its outcomes differ."""
+    last = np.zeros(blocks)
+    last[block] = outcome
+    return np.bincount(block, outcome != last[block], blocks) > 0
+
+
 @dataclass
 class Dispersion:
     """The prior of φ: a `guess`, which all arms' rows outweigh once there are `worth` of them.
@@ -88,10 +95,7 @@ class Part:
     @cached_property
     def informative(self) -> Array:
         """(block,): an arm that always pays the same says nothing of how large effects are."""
-        varied = [
-            self.outcome[rows].size and np.ptp(self.outcome[rows]) > 0 for rows in self.slices
-        ]
-        return np.array(varied, bool) | (self.kind != LINEAR)
+        return varying(self.outcome, self.block, self.blocks) | (self.kind != LINEAR)
 
     @property
     def row_variance(self) -> Array:
@@ -247,8 +251,12 @@ class Part:
             effects[rows] = self.cells[block].T @ (sums[:, 0] * shrink)
         return effects
 
-    def widen(self) -> None:
-        """Solve again, with each arm's likelihood as wide as its cells' or rows' residuals say."""
+    def widen(self, keep_mean: bool) -> None:
+        """Solve again, with each arm's likelihood as wide as its cells' or rows' residuals say.
+
+        That hands the mean to the prior wherever the residuals are large, so an arm would keep
+        being played where it has had a few heavy losses. `keep_mean` widens only the covariance.
+        """
         z, w = self.working()
         w, residual = own_precision(w, sum(self.effects)), z - self.predictor - self.cell_effects()
         for block, rows in enumerate(self.slices):
@@ -263,9 +271,12 @@ class Part:
             self.precision[block], self.shift[block] = widened(
                 self.precision[block], self.shift[block], scores, means, weight
             )
+        mean = self.solution.mean
         for _ in range(LEARNING_STEPS):
-            if self._solve(learn=True):
+            if self._solve(learn=not keep_mean):
                 break
+        if keep_mean:
+            self.solution = self.solution._replace(mean=mean)
 
     def _solve(self, learn: bool) -> bool:
         """Returns whether the prior has settled."""
@@ -292,11 +303,10 @@ class Part:
             weight = weight * (share / (fixed + share)) ** 2
         total = np.bincount(self.block, weight * (squares - spare * fixed) / scaled, self.blocks)
         rows = np.bincount(self.block, weight * spare, self.blocks)
+        all_rows, all_squares = rows @ self.informative, max(total @ self.informative, 0)
         # The guess fades fast, or precise rewards would inherit noise from their own signal.
-        guessed = max(np.exp(-rows.sum() / noise.worth), LEAST_DISPERSION)
-        pooled = guessed * noise.guess + (1 - guessed) * max(total.sum(), 0) / max(
-            rows.sum(), 1e-100
-        )
+        guessed = max(np.exp(-all_rows / noise.worth), LEAST_DISPERSION)
+        pooled = guessed * noise.guess + (1 - guessed) * all_squares / max(all_rows, 1e-100)
         before = self.dispersion
         self.dispersion = (total + noise.borrowed * pooled) / (rows + noise.borrowed)
         self.dispersion = self.dispersion.clip(LEAST_DISPERSION * noise.guess)

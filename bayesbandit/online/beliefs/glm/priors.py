@@ -74,6 +74,7 @@ def _bends(
     keys = [tuple(sorted(filter(None, row))) for row in expansion.basis.columns.tolist()]
     place = {key: at for at, key in enumerate(keys)}
     groups: dict[Term, int] = {}
+    means = columns.mean(0) if len(columns) and expansion.intercept >= 0 else 0 * centre
     for at, (key, term) in enumerate(zip(keys, expansion.terms, strict=True)):
         local = tuple(each for each in term if each.kind >= basis.SPLINE)
         if len(key) < 2 and not local:
@@ -84,10 +85,12 @@ def _bends(
             if each.kind < basis.SPLINE
         ]
         group[at] = groups.setdefault(term, PRODUCTS + 1 + len(groups)) if local else PRODUCTS
-        centre[at] = columns[:, at].mean() if len(columns) and expansion.intercept >= 0 else 0
+        centre[at] = means[at]
         known = [place[(value,)] for value in numbers if (value,) in place]
         if len(known) < len(numbers):
             continue
+        if (without := place.get(tuple(v for v in key if v not in numbers))) is not None:
+            centre[at] = centre[known].prod() * (means[without] if local else 1)
         factor[at, at] = 0
         for count in range(len(numbers) + 1):
             for dropped in itertools.combinations(range(len(numbers)), count):

@@ -10,7 +10,6 @@ from bayesbandit.logs.schema import Rows
 from bayesbandit.online.beliefs.gaussian import roots, t_variance
 from bayesbandit.online.beliefs.glm.families import LINEAR
 from bayesbandit.online.beliefs.glm.fit import fit
-from bayesbandit.online.beliefs.glm.model import joined
 from bayesbandit.online.beliefs.scales import SEEN
 from bayesbandit.records import from_record, to_json, to_record
 from bayesbandit.validate import Array
@@ -101,7 +100,8 @@ def refit(learner: Any, rate: float) -> None:
         _settings(learner.settings.tobytes())[0], rows, blocks, rows.unit, store.predictor[:count]
     )
 
-    first, root = fitted.parts[0].part, joined(fitted, "root")
+    # What is unknown of the arms' common part moves them all alike, so it is no reason to explore.
+    first, root = fitted.parts[0].part, fitted.root(lambda each: each.part.solution.given_common)
     # With a typical row's variance taken out, yᵀB⁻¹y says how much an arm has been played near y.
     gaussian.var[:], gaussian.dof[:] = first.row_variance, np.inf
     if first.kind == LINEAR:

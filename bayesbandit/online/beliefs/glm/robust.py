@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
+from scipy import special
 
 from bayesbandit.compiled import step
 from bayesbandit.online.beliefs.glm.families import AMOUNT
@@ -22,6 +23,7 @@ LEVELLING = 4.0  # and the noise levels off at this many.
 MEAN_SIZE = 0.8  # E|z| for a standard normal
 MOST_LOG_RATIO = 4.0  # between a row's noise variance and its arm's
 NOISE_SLOPE = 0.5  # the unit of the prior of the log variance, for one SD of a feature
+NOISE_LEVEL, MOST_NOISE_TERMS = 0.01, 8  # of the test that admits one, over all columns and arms
 PASSES = 3  # of clipping, fitting and weighing
 
 
@@ -96,6 +98,10 @@ def _limit(residual: Array) -> float:
 def _noise_slopes(part: Part, sizes: Array) -> Array:
     """(block, column): a gamma regression of the squared residuals, shrunk and pooled over arms."""
     squares = (part.outcome - part.predictor) ** 2 / part.dispersion[part.block]
+    slopes = np.zeros((part.blocks, sizes.shape[1]))
+    if not len(chosen := _screened(part, sizes, squares)):
+        return slopes
+    sizes = sizes[:, chosen]
     x = np.column_stack([np.ones(len(sizes)), NOISE_SLOPE * sizes])
     group = np.append(LEVEL, np.full(sizes.shape[1], SLOPES))
     zeros, learning = np.zeros(len(x)), Learning(group, slopes=True, pooled=part.blocks > 1)
@@ -104,4 +110,24 @@ def _noise_slopes(part: Part, sizes: Array) -> Array:
         AMOUNT, x, zeros, squares, part.weight, part.block, part.blocks, learning, noise, zeros
     )
     model.fit()
-    return NOISE_SLOPE * model.solution.mean[:, 1:]
+    slopes[:, chosen] = NOISE_SLOPE * model.solution.mean[:, 1:]
+    return slopes
+
+
+def _screened(part: Part, sizes: Array, squares: Array) -> Array:
+    """The columns that the noise plainly follows, in some arm or in all alike.
+
+    A few large residuals may as well be a mean that is not yet learned, and weighing them down
+    would keep it so. For scores u, (Σ u)² / Σ u² is χ²(1), and at most the number of large ones.
+    """
+    sums = np.zeros((2, part.blocks + 1, sizes.shape[1]))
+    for block, rows in enumerate(part.slices):
+        if (weight := part.weight[rows]).any():
+            both = np.column_stack([sizes[rows], squares[rows]])
+            both -= np.average(both, 0, weight)
+            u = both[:, :-1] * (weight * both[:, -1])[:, None]
+            sums[:, block] = u.sum(0), np.vecdot(u.T, u.T)
+    sums[:, -1] = sums.sum(1)
+    chi2 = (sums[0] ** 2 / sums[1].clip(1e-100)).max(0, initial=0)
+    strongest = np.argsort(-chi2)[:MOST_NOISE_TERMS]
+    return strongest[special.chdtrc(1, chi2[strongest]) * sums[0].size < NOISE_LEVEL]
