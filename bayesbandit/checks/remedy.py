@@ -16,9 +16,11 @@ from bayesbandit.checks.examination import Examination
 from bayesbandit.checks.findings import Finding
 from bayesbandit.checks.shape_free.dependence import FEATURES
 from bayesbandit.checks.subject import Subject
+from bayesbandit.errors import InputError
+from bayesbandit.logs.schema import Rows
 from bayesbandit.logs.terms.basis import SPLINE
 from bayesbandit.logs.terms.expansion import Expansion
-from bayesbandit.logs.terms.formula import SIZES, quoted
+from bayesbandit.logs.terms.formula import quoted
 from bayesbandit.offline.families.hurdle import LEAST_CONTINUOUS
 from bayesbandit.online.beliefs.belief import Belief
 from bayesbandit.online.beliefs.glm.families import FAMILIES
@@ -40,6 +42,13 @@ BEYOND_BELIEFS = {
 }  # fmt: skip
 CALL_FOR_A_LINK = {"wrong_link", "too_few_events", "skewed_rewards"}
 CALL_FOR_ROBUST = {"uneven_noise", "heavy_tails", "outlying_features", "outlying_reward"}
+CALL_FOR_TERMS = {
+    "nonlinear_mean",
+    "wrong_link",
+    "no_intercept",
+    "omitted_feature",
+    "outlying_features",
+}
 
 
 class Remedy(NamedTuple):
@@ -109,17 +118,25 @@ def _mended(belief: Belief, answers: Answers, found: list[Finding]) -> Belief:
             return replace(belief, family=linked)
     if belief.family == "normal" and names & CALL_FOR_ROBUST:
         belief = replace(belief, family="robust")
-    if names & {"nonlinear_mean", "wrong_link", "no_intercept", "omitted_feature"}:
-        problem = answers.survey.estimate.problem
-        bends, varying = list(problem.reference.curved), problem.terms.varying
-        # What the tests can name goes first, as it may be all that the local terms have seen.
-        known = _splines(belief, answers)
-        named = any(not isinstance(each, tuple) and each not in known for each in bends)
-        if curve or (problem.reference.bumps and not named):
-            bends += [*varying, *itertools.combinations(varying, 2)]
-        terms = _terms(belief.terms, answers, list(dict.fromkeys(bends)))
+        names -= {"outlying_features"}
+    if names & CALL_FOR_TERMS:
+        terms = _terms(belief.terms, answers, _bends(belief, answers, names))
         belief = replace(belief, terms=terms, prior=replace(belief.prior, sensor=None))
     return belief
+
+
+def _bends(belief: Belief, answers: Answers, causes: set[str]) -> list[Any]:
+    """The features that need a spline, and the pairs that need a product."""
+    problem, known = answers.survey.estimate.problem, _splines(belief, answers)
+    bends, varying = list(problem.reference.curved), problem.terms.varying
+    # What the tests can name goes first, as it may be all that the local terms have seen.
+    named = any(not isinstance(each, tuple) and each not in known for each in bends)
+    if "wrong_link" in causes or (problem.reference.bumps and not named):
+        bends += [*varying, *itertools.combinations(varying, 2)]
+    if "outlying_features" in causes:  # A spline levels off, so a wild row counts as at its edge.
+        wild = problem.log.features[problem.terms.far(problem.log.chosen).any(0)]
+        bends += [each for each in wild.tolist() if each not in known]
+    return list(dict.fromkeys(bends))
 
 
 def _linked_family(reward: Array) -> str | None:
@@ -164,5 +181,13 @@ def _terms(formula: str | None, answers: Answers, bends: list[Any]) -> str:
             if ladder[-1] not in terms:
                 terms = [each for each in terms if each not in ladder] + [ladder[step]]
     terms = list(dict.fromkeys(terms))
-    columns = len(rows.features) + SIZES[SPLINE] * len(terms)
-    return " + ".join(terms) if columns <= MOST_COLUMNS else formula or "."
+    simpler = [each for each in terms if ":" not in each or each in (formula or "").split(" + ")]
+    affordable = (f for f in map(" + ".join, (terms, simpler)) if _columns(f, rows) <= MOST_COLUMNS)
+    return next(affordable, formula or ".")
+
+
+def _columns(formula: str, rows: Rows) -> float:
+    try:
+        return len(Expansion.of(formula, rows.features, rows.intercept).terms)
+    except InputError:  # It is past a limit.
+        return np.inf

@@ -52,9 +52,13 @@ class Terms:
         """The features, clipped, in robust SDs from their centres."""
         return np.clip(y - self.centre, -CLIP * self.range, CLIP * self.range) / self.spread
 
+    def far(self, y: Array) -> Array:
+        """Whether each value is far outside its feature's usual range."""
+        return np.abs(y - self.centre) > OUTLYING * self.range
+
     def outlying(self, y: Array) -> Array:
-        """Whether each row has a feature far outside its usual range."""
-        return (np.abs(y - self.centre) > OUTLYING * self.range).any(1)
+        """Whether each row has such a value."""
+        return self.far(y).any(1)
 
     def bends(self, y: Array, curved: Sequence[Any], bumps: int) -> Iterator[Array]:
         """A group of columns for each entry of `curved`, and then one group for the bumps."""
