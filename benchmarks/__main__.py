@@ -15,6 +15,8 @@ for name in sys.argv[1:] or [
     "reading",
     "evaluation",
     "commands",
+    "remedies",
+    "clicks",
     "regret",
 ]:
     importlib.import_module(f"benchmarks.{name}").run(targets)

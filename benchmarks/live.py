@@ -1,14 +1,18 @@
 """One `choose` and `update` from Python, against the peers, and over a million decisions."""
 
+from functools import partial
+
 import numpy as np
 
 import bayesbandit as bb
 from benchmarks import peers
 from benchmarks.harness import SIZES, Targets, fastest, seconds
 
+LOGISTIC = bb.Thompson(bb.Belief("bernoulli"))
 
-def agent(arms: int, features: int) -> peers.Play:
-    live = bb.Agent(range(arms), features, seed=0)
+
+def agent(arms: int, features: int, policy: bb.Thompson | None = None) -> peers.Play:
+    live = bb.Agent(range(arms), features, policy, seed=0)
 
     def play(y: np.ndarray, rewards: np.ndarray) -> None:
         decision = live.choose(y)
@@ -30,8 +34,30 @@ def run(targets: Targets) -> None:
         targets.at_least("times as fast as Vowpal Wabbit", cost["vowpal_wabbit"] / cost["agent"], 3)
         targets.at_least("times as fast as the best Thompson peer", peer / cost["agent"], 30)
 
-    print("\nAgent: a million decisions, 5 arms, 10 features")
-    tenth = peers.loop(agent(5, 10), 5, 10, 100_000)
-    times = [seconds(tenth) for _ in range(10)]
-    targets.note("first tenth", 10 * times[0], "µs a round")
-    targets.at_most("last three tenths over first three", sum(times[-3:]) / sum(times[:3]), 1.25)
+    for size in SIZES:
+        _logistic(targets, *size)
+    for name, policy in {"conjugate": None, "logistic": LOGISTIC}.items():
+        print(f"\nAgent, {name}: a million decisions, 5 arms, 10 features")
+        part = peers.loop(agent(5, 10, policy), 5, 10, 2**16, clicks=bool(policy))
+        times = [seconds(part) for _ in range(16)]
+        targets.note("the first 65,536", 1e6 * times[0] / 2**16, "µs a round")
+        # Each stretch ends with a refit, and is as long as all before it.
+        targets.at_most(
+            "the last half over the second eighth", np.mean(times[8:]) / np.mean(times[2:4]), 1.25
+        )
+
+
+def _logistic(targets: Targets, *size: int) -> None:
+    """Each turn has a new agent, so that all its refits count."""
+    rounds = {"conjugate": 20_000, "logistic": 20_000, "BayesianGLM": 300}
+    makers = partial(agent, *size), partial(agent, *size, LOGISTIC), partial(peers.glm, *size)
+    cost = dict.fromkeys(rounds, np.inf)
+    for _ in range(4):
+        for (name, count), make in zip(rounds.items(), makers, strict=True):
+            spent = seconds(peers.loop(make(), *size, count, clicks=True))
+            cost[name] = min(cost[name], 1e6 * spent / count)
+    print(f"\nAgent on clicks: {size[0]} arms, {size[1]} features")
+    for name, value in cost.items():
+        targets.note(name, value, "µs a round")
+    targets.at_most("logistic over conjugate", cost["logistic"] / cost["conjugate"], 2)
+    targets.at_least("times as fast as BayesianGLM", cost["BayesianGLM"] / cost["logistic"], 30)

@@ -84,12 +84,17 @@ def vowpal_wabbit(arms: int, features: int) -> Play:
 THOMPSON = [bayesianbandits, mabwiser, contextualbandits]
 
 
-def loop(play: Play, arms: int, features: int, rounds: int) -> Callable[[], None]:
+def loop(
+    play: Play, arms: int, features: int, rounds: int, clicks: bool = False
+) -> Callable[[], None]:
     """`rounds` rounds of `play`, on data made beforehand."""
     rng = np.random.default_rng(0)
     y = rng.standard_normal((rounds, features))
     rewards = y @ rng.standard_normal((features, arms)) / np.sqrt(features)
-    rewards += 0.5 * rng.standard_normal(rewards.shape)
+    if clicks:
+        rewards = (rewards + rng.logistic(size=rewards.shape) > 2).astype(float)
+    else:
+        rewards += 0.5 * rng.standard_normal(rewards.shape)
 
     def run() -> None:
         for t in range(rounds):

@@ -20,8 +20,10 @@ from bayesbandit.world.rounds import INTERCEPT, Environment, Rounds, with_interc
 from benchmarks import regret_peers
 from benchmarks.harness import DATA, Targets
 
-OURS = {"auto": bb.Thompson(explore="auto")}
-ROUNDS, SEEDS = 5000, 10
+SPLINES, POOLED = bb.Belief("bernoulli", terms="s(.)"), bb.Belief(pooling="partial")
+BELIEFS = {"mushroom": [POOLED, bb.Belief("robust")]}  # The other tables pay 0 or 1.
+ROUNDS, SEEDS = 5000, 20  # The beliefs were tuned on other seeds.
+VOWPAL_WABBIT_SEEDS = 3  # on which its best setting is found
 MEAL, POISONING = 5.0, -35.0  # what eating pays; a poisonous mushroom does either, at even odds
 
 
@@ -87,12 +89,25 @@ def run(targets: Targets, seeds: int = SEEDS) -> None:
     # `BayesianGLM` plays with its defaults, and says so whenever its five steps are too few.
     warnings.filterwarnings("ignore", "Posterior approximation did not converge")
     for name, make in _worlds().items():
-        regret = pd.DataFrame([_regrets(make(seed), seed) for seed in range(seeds)])
-        mean, se = regret.mean(), regret.sem()
-        settings = mean.index[mean.index.str.startswith(regret_peers.VOWPAL_WABBIT)]
+        beliefs = [bb.Belief(), *BELIEFS.get(name, [bb.Belief("bernoulli"), SPLINES])]
+        ours = {repr(belief): bb.Thompson(belief, explore="auto") for belief in beliefs}
+        regret, dropped = pd.DataFrame(), []
+        for seed in range(seeds):
+            if seed == VOWPAL_WABBIT_SEEDS:
+                dropped = (
+                    regret.filter(like=regret_peers.VOWPAL_WABBIT).mean().sort_values().index[1:]
+                )
+            regret = pd.concat([regret, _regrets(make(seed), seed, ours, dropped)])
+        mean, se = (each(regret.dropna(axis=1)) for each in (pd.DataFrame.mean, pd.DataFrame.sem))
         print(f"\n{name}: regret in {ROUNDS:,} rounds, means of {seeds} seeds")
-        for contender in [*mean.index.drop(settings), mean[settings].idxmin()]:
+        for contender in mean.index:
             targets.note(contender, mean[contender], f"(se {se[contender]:.0f})")
+        if name == "shuttle":
+            targets.at_most("logistic with splines", mean[repr(SPLINES)], 75)
+        if name == "mushroom":
+            targets.at_most(
+                "pooled over LinFullPost", mean[repr(POOLED)] / mean["LinFullPost"], 0.7
+            )
 
 
 def _worlds() -> dict[str, Callable[[int], Environment]]:
@@ -107,10 +122,10 @@ def _worlds() -> dict[str, Callable[[int], Environment]]:
     }
 
 
-def _regrets(world: Environment, seed: int) -> dict[str, float]:
+def _regrets(world: Environment, seed: int, policies: dict[str, Any], dropped: Any) -> pd.DataFrame:
     """Each contender's regret, all on the rounds of `simulate`'s first replicate."""
-    ours = bb.simulate(world, OURS, ROUNDS, 1, seed, checkpoints=[], threads=1, progress=False)
-    regrets = dict(zip(OURS, ours.regret.values[:, 0, -1].tolist(), strict=True))
+    ours = bb.simulate(world, policies, ROUNDS, 1, seed, checkpoints=[], threads=1, progress=False)
+    regrets = dict(zip(policies, ours.regret.values[:, 0, -1].tolist(), strict=True))
     blocks = [block for _, block in draw_rounds(world, seed, 0, ROUNDS)]
     rounds, each = Rounds(*map(np.concatenate, zip(*blocks, strict=True))), np.arange(ROUNDS)
     y = rounds.y[:, 0]
@@ -121,6 +136,8 @@ def _regrets(world: Environment, seed: int) -> dict[str, float]:
     best = rounds.value[each, rounds.score.argmax(1)].sum()
     payoffs = rounds.reward.min(), rounds.reward.max()
     for name, play in regret_peers.contenders(*world.eta.shape, payoffs, seed):
+        if name in dropped:
+            continue
         arms = [play(row, rewards) for row, rewards in zip(y, rounds.reward, strict=True)]
         regrets[name] = best - rounds.value[each, arms].sum()
-    return regrets
+    return pd.DataFrame([regrets])

@@ -19,7 +19,13 @@ from bayesbandit.online.beliefs.glm.families import (
     outcome,
     typical,
 )
-from bayesbandit.online.beliefs.glm.part import Dispersion, Part, varying
+from bayesbandit.online.beliefs.glm.part import (
+    CONVERGED,
+    ROUGHLY_CONVERGED,
+    Dispersion,
+    Part,
+    varying,
+)
 from bayesbandit.online.beliefs.glm.pooling import Learning
 from bayesbandit.online.beliefs.glm.robust import Guards, fit_robustly, no_guards
 from bayesbandit.online.beliefs.normal.model import column_spreads
@@ -122,6 +128,7 @@ def fit(
             learning,
             noise,
             begin,
+            tolerance=CONVERGED if start is None else ROUGHLY_CONVERGED,
         )
         if family.robust:
             centre, scale, share = column_spreads(rows.chosen, rows, True, rows.intercept)

@@ -212,8 +212,11 @@ class GlmLearner(NamedTuple):
         """See `belief.Learner`."""
 
         def longer(array: Array, length: int) -> Array:
-            extra = max(length - len(array), 0)
-            return np.pad(array, [(0, extra)] + [(0, 0)] * (array.ndim - 1)) if extra else array
+            if length <= len(array):
+                return array
+            room = np.zeros((length, *array.shape[1:]), array.dtype)  # Unused pages cost nothing.
+            room[: len(array)] = array
+            return room
 
         persons, personal = self.persons, bool(len(self.persons.head))
         if personal:

@@ -29,6 +29,8 @@ from bayesbandit.online.beliefs.glm.widening import widened
 from bayesbandit.validate import Array
 
 MOST_STEPS, CONVERGED = 30, 0.1  # The search ends when no arm moves by this many SDs.
+# A learner's refit may end sooner, as the step that follows one of this size is far smaller.
+ROUGHLY_CONVERGED = 1.0
 # Newton's method can overshoot on the logit and log scales, once a row's predictor moves this far.
 SAFE_STEP, MOST_HALVINGS = 1.0, 30
 LEARNING_STEPS, SETTLED = 8, 0.25  # The prior is learned until no log variance moves by this much.
@@ -74,6 +76,7 @@ class Part:
     noise: Dispersion
     predictor: Array  # where the search stands
     relative: Array | float = 1.0  # each row's precision, over what its variance function gives
+    tolerance: float = CONVERGED
     solution: Solution = field(init=False)
     effects: Effects = field(default_factory=Effects)
     unit: Array | None = None
@@ -140,7 +143,7 @@ class Part:
             moved = np.bincount(self.block, w * (self.predictor - before) ** 2, self.blocks).max()
             near = self.coefficients is self.solution.mean
             settled &= self.kind == LOGIT or self._learn_dispersion()
-            if settled and moved < CONVERGED**2 and near:
+            if settled and moved < self.tolerance**2 and near:
                 break
 
     def _gather(self, z: Array, w: Array) -> None:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 EXTRA = 2  # coefficients of the Gaussian, after those of the parts
 KEPT, DUE = 0, 1  # positions in `Store.tally`
 GROWTH = 2.0  # of the rows between refits, so that all refits together pass over each row twice
+FEWEST_NEW_ROWS = 8  # between refits, as even the smallest takes a millisecond
 FADED = 1e-3  # A row that counts for less is dropped, so that forgetting costs the same at any age.
 
 
@@ -92,8 +93,10 @@ def refit(learner: Any, rate: float) -> None:
             getattr(store, name)[: len(kept)] = getattr(store, name)[kept]
         store.tally[KEPT] = len(kept)
     count, blocks = store.tally[KEPT], len(gaussian.var)
-    store.tally[DUE] = sample.tally[SEEN] + max((GROWTH - 1) * count, 1)
-    if sample.tally[SEEN] == 1 and count and learner.centred:
+    store.tally[DUE] = sample.tally[SEEN] + max((GROWTH - 1) * count, FEWEST_NEW_ROWS)
+    if sample.tally[SEEN] == 0:  # The first row sets the centres.
+        store.tally[DUE] = 1
+    elif sample.tally[SEEN] == 1 and count and learner.centred:
         sample.centre[:] = *store.y[0], store.reward[0]
     rows = kept_rows(learner, count, max(blocks, store.arm[:count].max(initial=0) + 1))
     fitted = fit(
