@@ -256,3 +256,9 @@ def test_evaluate_says_so_too_and_no_unit_undoes_it(visits, capsys):
         assert json.loads(capsys.readouterr().out)["found_unit"] is None
     with pytest.raises(SystemExit, match="2"):
         main(["evaluate", visits, "--unit", "User ID", "--no-unit"])
+
+
+def test_bands_name_nobody_in_any_frame():
+    frame = pd.DataFrame({"arm": ["a", "b"] * 6, "reward": range(12), "user": pd.cut(range(12), 3)})
+    for source in (frame, pa.table(frame)):
+        assert "unit" not in bb.read_log(source, features=[])

@@ -200,3 +200,17 @@ def test_files_of_format_2_still_open():
     assert result.judged == f"{theirs}, as given"
     assert result.fit.sampling.method.values.tolist() == ["independence Metropolis"] * 2
     assert np.isfinite(result.fit.log_likelihood.r).all()
+
+
+def test_files_of_format_3_still_open():
+    agent, closed, result = (
+        bb.load(STORED.with_name("format-3") / f"{name}.nc")
+        for name in ("agent", "posterior", "comparison")
+    )
+    belief = bb.Belief("hurdle_gamma", terms="s(age, 3)", pooling="partial")
+    assert (agent.policy.belief, agent.pending) == (belief, [41])
+    assert agent.log().unit.values[:3].tolist() == ["u0", "u1", "u2"]
+    assert agent.choose({"age": 1.0}, unit="u1").id == 42
+    assert np.isfinite(bb.predict(closed, [[1, 30]])["mean"]).all()
+    assert (result.verdict, result.remedy) == ("inadequate", bb.Belief())
+    assert result.tested and result.intervals == "fail"

@@ -19,7 +19,7 @@ ADVICE = {
     "no_intercept": "Add an intercept: a feature that is always 1.",
     "outlying_features": "Correct those rows, or clip the features before the bandit sees them.",
     "outlying_reward": "Correct it if it is an error. If it is real, collect more rounds.",
-    "skewed_rewards": "Collect more rounds. Keep the extremes: they are much of the mean.",
+    "skewed_rewards": "Keep the extremes, as they are much of the mean, and collect more rounds.",
     "too_few_events": "Collect more rounds of those arms, as a floor would, or use fewer arms.",
     "too_few_rounds": "Collect more rounds, or use fewer features or arms.",
     "too_few_units": "Collect rounds from more units.",
@@ -66,8 +66,7 @@ _ALLOWED_FOR = {
 
 
 def advice(found: list[Finding], answers: Answers, remedy: Remedy | None) -> str:
-    """For the first few causes; then the remedy, and where better intervals are, if there are
-    any."""
+    """For the first few causes; then any remedy, and where any better intervals are."""
     steps = [_step(finding, answers) for finding in found[:MOST_NAMED]]
     if remedy and answers.verdict != "adequate":
         steps.append(_gain(remedy, answers))

@@ -1,7 +1,6 @@
 """The simplest belief that passes the same check on a log.
 
-Each failure's causes say what to change next, so the search adds nothing that no test has asked
-for.
+Each failure's causes say what to change next, so nothing is added that no test has asked for.
 """
 
 import itertools
@@ -29,10 +28,7 @@ from bayesbandit.validate import Array
 from bayesbandit.world.sensor import Sensor
 
 MOST_TRIES = 5  # Few logs need more than two.
-FINE_SPLINE, FINEST_SPLINE = (
-    20,
-    60,
-)  # columns, for a bend that a usual spline leaves, and then that one
+FINE_SPLINE, FINEST_SPLINE = 20, 60  # columns, for a bend that the spline before has left
 MOST_SURFACE_FEATURES = 3  # up to which a mean of any shape gets a product of splines for each pair
 MOST_COLUMNS = 300  # Beyond this, a remedy is no longer a cheap posterior.
 # No belief mends these: they are faults of the log, or of how long it is.

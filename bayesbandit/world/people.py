@@ -9,9 +9,8 @@ from bayesbandit.errors import InputError
 from bayesbandit.validate import Array
 
 MAX_UNITS = 10**15  # so that people × (arms + 1) fits 63 bits
-_CHILD = (
-    2**32 - 1
-)  # The people's place among a seed sequence's children, which `spawn` never gets to.
+# The people's place among a seed sequence's children, which `spawn` never gets to.
+_CHILD = 2**32 - 1
 # SplitMix64 (Steele, Lea and Flood 2014, OOPSLA): its increment, then its shifts and multipliers.
 _INCREMENT = 0x9E3779B97F4A7C15
 _MIXES = (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)

@@ -121,9 +121,8 @@ def survey(closed: ClosedForm, shared: bool | None, points: Rows) -> Survey:
     doubted = [each for each in alike[len(sure) :] if not _explained(each, after, left)]
     if doubted and after is not sandwich:
         after, refits, left = grown(sure + doubted)
-    elif not doubted and any(
-        each.source == FEATURES for each in alike
-    ):  # What is left of a bend is still a bend.
+    elif not doubted and any(each.source == FEATURES for each in alike):
+        # What is left of a bend is still a bend.
         left = [each for each in left if each.source != FEATURES]
 
     estimate, groups, weighted = after.estimate, _respected(kinds, left), None

@@ -67,7 +67,7 @@ def _labels(cells: pd.Series) -> tuple[Array, pd.Series]:
         values = values.astype(values.categories.dtype)
     if values.dtype.kind in "iu":
         return codes, pd.Series(values.astype("str"))
-    if values.dtype.kind == "c":  # Nor do complex numbers.
+    if values.dtype.kind == "c" or isinstance(values, pd.IntervalIndex):  # Nor do these.
         return np.full_like(codes, -1), pd.Series(dtype="str")
     if values.dtype.kind == "f":
         values = values.where(~numbers.inexact(values.to_numpy()))

@@ -185,6 +185,8 @@ def _from_arrow(dataset: Any, names: list[str]) -> Table:
         frame = columns.select(range(len(picked))).to_pandas(ignore_metadata=True)
         frame = frame.set_axis(picked, axis=1).infer_objects()
         for at, cells in zip(raw, columns.columns[len(picked) :], strict=True):
+            if pa.types.is_dictionary(cells.type):  # pandas cannot take records as categories.
+                cells = cells.combine_chunks().dictionary_decode()
             frame[at] = cells.to_pandas(integer_object_nulls=True)  # Floats would round them.
         return Cells(frame.set_axis(frame.index + 1))
 

@@ -1,5 +1,4 @@
-"""A formula set against a log's features. Its knots and levels come from whatever rows there
-are."""
+"""A formula set against a log's features. Its knots and levels come from the rows so far."""
 
 import itertools
 import math

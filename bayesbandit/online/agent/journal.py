@@ -164,9 +164,8 @@ def _absorb(learner: Learner, journal: Journal, fading: Fading) -> tuple[bool, b
     arm, counts = journal.action[row], weight(fading, journal.tally[DECISIONS], row + 1)
     journal.tally[REWARDS] += 1
     y = journal.y[row, entry(arm, journal.y.shape[1])]
-    return learn(learner, arm, y, journal.reward[row], counts, journal.unit[row]), journal.rescaled[
-        row
-    ]
+    due = learn(learner, arm, y, journal.reward[row], counts, journal.unit[row])
+    return due, journal.rescaled[row]
 
 
 @step

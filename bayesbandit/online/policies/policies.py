@@ -69,7 +69,8 @@ class Thompson(Policy):
         Multiplies the SD of the draw, and leaves the belief alone. At 1, each arm is played with
         the probability that it is the best. Less usually lowers regret, but risks locking in.
         "auto" sets it for each arm and round: little while the observations' own variety keeps
-        the arm about as well known as the leader, and 1 once it does not.
+        the arm about as well known as the leader, and 1 once it does not. With any belief but
+        the conjugate one, it also centres each draw 1.5 SDs above the mean.
     floor
         The least probability of each available arm.
     """

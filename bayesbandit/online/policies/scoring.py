@@ -29,10 +29,11 @@ class Ramp(NamedTuple):
 
 NO_RAMP = Ramp(1.0, 0.0, 0.0, 0.0)
 CONJUGATE_RAMP = Ramp(0.05, 2.0, 6.0, 0.0)
-# Under a link, an arm that seems poor also learns slowly, so it needs more exploration to recover.
-# A bonus buys that for less regret than noise does, as it never spends a round on pessimism (May,
-# Korda, Lee and Leslie 2012, Journal of Machine Learning Research 13:2069).
-OPTIMISTIC_RAMP = Ramp(0.15, 20.0, 200.0, 1.3)
+# For all other beliefs. Under a link, an arm that seems poor also learns slowly, so it needs more
+# exploration to recover. A bonus buys that for less regret than noise does, as it never spends a
+# round on pessimism (May, Korda, Lee and Leslie 2012, Journal of Machine Learning Research
+# 13:2069). The sizes are tuned on click worlds.
+OPTIMISTIC_RAMP = Ramp(0.05, 100.0, 1000.0, 1.5)
 
 
 class Rule(NamedTuple):

@@ -75,8 +75,7 @@ class JointRows(NamedTuple):
 
 
 def joint_mean(rows: JointRows, effects: Effects, own: Array, apart: Solution) -> Array:
-    """(block, column): the posterior mean when units have both effects, under the prior N(c,
-    `own`).
+    """(block, column): the posterior mean with both effects, under the prior N(c, `own`).
 
     With each cell's effect integrated out, a unit's effect u has the precision P = 1 / var(u) + Σ k
     W (see `persons`). The coefficients' precision then loses t tᵀ / P for each unit, where t holds

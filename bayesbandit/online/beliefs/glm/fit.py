@@ -84,8 +84,7 @@ def fit(
     pooled = blocks > 1 and (
         belief.pooling == "partial" or (not belief.pooling and bool(prior.learn))
     )
-    # Few events leave slopes to their prior, so under a link its size is learned unless told not
-    # to.
+    # Few events leave slopes to their prior, so under a link its size is learned by default.
     learns = (
         family.link != "identity" and not isinstance(prior, FixedPrior)
         if prior.learn is None
@@ -93,11 +92,8 @@ def fit(
     )
     learning = Learning(shape.group, learns, pooled)
     block = entry(rows.action, blocks)
-    order, parts, guards = (
-        np.argsort(block, kind="stable"),
-        [],
-        no_guards(blocks, len(rows.features)),
-    )
+    order, parts = np.argsort(block, kind="stable"), []
+    guards = no_guards(blocks, len(rows.features))
     for index, kind in enumerate(family.parts):
         own = order[rows.reward[order] > 0] if kind == AMOUNT else order
         target, weight, spread = outcome(kind, rows.reward[own]), rows.weights[own], None

@@ -62,10 +62,8 @@ def _prepare(learner: Any, y: Array, unit: int) -> None:
     for view in range(len(learner.seen)):
         if view < len(y):
             expand(learner.basis, y[view], learner.values, columns)
-        row, mean = (
-            learner.seen[view],
-            learner.gaussian.mean[entry(view, len(learner.gaussian.var))],
-        )
+        row = learner.seen[view]
+        mean = learner.gaussian.mean[entry(view, len(learner.gaussian.var))]
         cell, offset, unknown = cells.find(learner.persons, unit, view), 0.0, 0.0
         for part in range(len(parts)):
             own, variance = cells.effect(learner.persons, unit, cell, part)
@@ -167,9 +165,8 @@ def _refresh(learner: Any, rate: float) -> None:
     store, persons = learner.store, learner.persons
     for cell in range(1, persons.links[0, cells.ARM] + 1):
         for part in range(len(learner.parts)):
-            persons.sums[cell, part, cells.PRECISION] = persons.sums[cell, part, cells.RESIDUAL] = (
-                0.0
-            )
+            persons.sums[cell, part, cells.PRECISION] = 0.0
+            persons.sums[cell, part, cells.RESIDUAL] = 0.0
     for at in range(store.tally[KEPT] if len(persons.head) else 0):
         for part in range(len(learner.parts)):
             residual, precision = store.working[at, part, 0], store.working[at, part, 1]

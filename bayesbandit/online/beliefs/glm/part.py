@@ -224,8 +224,7 @@ class Part:
         third = self.working()[1] * skew(self.kind, self.predictor, self.dispersion[self.block])
         for block, rows in enumerate(self.slices):
             variance = np.vecdot(self.x[rows] @ self.solution.cov[block], self.x[rows])
-            # The expansion fails for a row that is hardly known, which so counts as one that just
-            # is.
+            # The expansion fails for a row that is hardly known, hence the limit.
             self.shift[block] += (third[rows] * variance.clip(max=MOST_VARIANCE)) @ self.x[rows] / 2
         self._solve(learn=False)
 

@@ -26,9 +26,7 @@ class Persons(NamedTuple):
     always empty, and ends each list."""
 
     head: Array  # (unit,): its latest cell
-    links: (
-        Array  # (cell, 2): its arm, and the unit's cell before it. links[0, ARM] counts the cells.
-    )
+    links: Array  # (cell, 2): its arm, and the unit's cell before it. [0, ARM] counts the cells.
     sums: Array  # (cell, part, 2): W and E
     variance: Array  # (part, 2): of u and of v
 

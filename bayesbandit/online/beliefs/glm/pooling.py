@@ -99,9 +99,8 @@ class Learning(NamedTuple):
             p, h = (p * damping).sum(1)[:, None], (h * damping).sum(1)[:, None]
             by_column = np.where(self.group == LEVEL, 1.0, commons[:, None])
             evidence = evidence + by_column * h * h / (1 + by_column * p) - np.log1p(by_column * p)
-        evidence = (
-            evidence @ (member[:, None] == np.arange(len(groups))) / 2
-        )  # (own, common, group)
+        # (own, common, group)
+        evidence = evidence @ (member[:, None] == np.arange(len(groups))) / 2
         weight = np.exp(evidence - evidence.max((0, 1))) * own_odds[:, None] * odds
         weight /= weight.sum((0, 1))
         own = ((np.sqrt(GRID) @ weight.sum(1)) ** 2)[member]

@@ -45,9 +45,8 @@ def shape_of(rows: Rows, columns: Array, expansion: Expansion, prior: Prior, lin
         return Shape(solution.prior.factor / solution.spread[-1], group, level)
 
     centre, spread, share = column_spreads(columns, rows, intercept >= 0, intercept)
-    if (
-        not linear
-    ):  # A rare indicator has a small SD, but on these scales a huge effect is not likely.
+    if not linear:
+        # A rare indicator has a small SD, but on these scales a huge effect is not likely.
         spread = np.maximum(spread, spread / np.sqrt(share.clip(1e-300)) / 2)
     spread = np.where(spread > 0, spread, np.where(centre != 0, np.abs(centre), 1))
     factor = np.diag(1 / spread)
@@ -55,9 +54,8 @@ def shape_of(rows: Rows, columns: Array, expansion: Expansion, prior: Prior, lin
         _bends(factor, group, centre, spread, columns, expansion)
     slopes = group == SLOPES
     factor[slopes] *= np.sqrt(min(1, SIGNAL / max(slopes.sum(), 1)))
-    if (
-        intercept >= 0
-    ):  # Each effect is 0 at the columns' centres, so shifting them changes nothing.
+    if intercept >= 0:
+        # Each effect is 0 at the columns' centres, so shifting them changes nothing.
         factor[:, intercept] = 0
         factor[:, intercept] = ((group == LEVEL) - factor @ centre) * level[intercept]
     return Shape(factor, group, level)

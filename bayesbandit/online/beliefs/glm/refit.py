@@ -34,9 +34,7 @@ class Store(NamedTuple):
     unit: Array  # -1 for none
     cell: Array
     predictor: Array  # (row, part): the latest, from which a refit starts
-    working: (
-        Array  # (row, part, 2): the residual and precision at the last refit, if there are units
-    )
+    working: Array  # (row, part, 2): with units, the residual and precision at the last refit
     tally: Array  # the rows that are kept, and the number seen at which a refit is due
 
     @staticmethod

@@ -92,9 +92,8 @@ def _axes(moments: Array, crowding: float, shaped: bool) -> tuple[Array, Array]:
 def _shapes(values: Array, crowding: float) -> Array:
     """(candidate, axis): prior variances that each explain about as much as the first, all ones."""
     count = len(values)
-    steadied = (values + crowding + LEAST_EIGENVALUE) / (
-        1 + crowding
-    )  # Few rows spread eigenvalues widely.
+    # Few rows spread eigenvalues widely.
+    steadied = (values + crowding + LEAST_EIGENVALUE) / (1 + crowding)
     ranks = [rank for share in HIDDEN if (rank := int(share * count))]
     ranks = [rank for rank in ranks if values[:rank].mean() > CONTRAST * values[rank:].mean()]
     noise = values[[*ranks, count - 1], None]
