@@ -270,7 +270,7 @@ def test_the_recommended_intervals_cover_and_are_better(cause):
     """Better by the interval score, which charges for width and for each miss (Gneiting and Raftery
     2007, JASA 102:359)."""
     covered, scores = [], []
-    for seed in range(16):
+    for seed in range(24 if cause == "time_shocks" else 16):  # Shocks that may last get none.
         use, truth = QUOTED[cause](*table(seed))
         result = use.compare(seed)
         if result.cause == cause and RECOMMENDED in result.advice:

@@ -305,10 +305,10 @@ class Part:
             weight = weight * (share / (fixed + share)) ** 2
         total = np.bincount(self.block, weight * (squares - spare * fixed) / scaled, self.blocks)
         rows = np.bincount(self.block, weight * spare, self.blocks)
-        all_rows, all_squares = rows @ self.informative, max(total @ self.informative, 0)
+        all_rows, all_squares = rows @ self.informative, (total @ self.informative).clip(0)
         # The guess fades fast, or precise rewards would inherit noise from their own signal.
         guessed = max(np.exp(-all_rows / noise.worth), LEAST_DISPERSION)
-        pooled = guessed * noise.guess + (1 - guessed) * all_squares / max(all_rows, 1e-100)
+        pooled = guessed * noise.guess + (1 - guessed) * all_squares / all_rows.clip(1e-100)
         before = self.dispersion
         self.dispersion = (total + noise.borrowed * pooled) / (rows + noise.borrowed)
         self.dispersion = self.dispersion.clip(LEAST_DISPERSION * noise.guess)
