@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bayesbandit as bb
@@ -63,6 +64,18 @@ def test_agreeing_with_a_reference_of_its_own_form_is_not_enough():
     result = bb.compare(log, bb.Belief("bernoulli"), reference="bernoulli", seed=0, progress=False)
     assert (result.verdict, result.cause) == ("inadequate", "nonlinear_mean")
     assert result.remedy == bb.Belief("bernoulli", terms=". + s(x0)")
+
+
+def test_a_bend_that_the_link_does_not_explain_stays_in_the_remedy():
+    rng = np.random.default_rng(0)
+    who, arm = rng.integers(900, size=8000), rng.integers(3, size=8000)
+    age = rng.uniform(18, 80, 900)[who]
+    odds = rng.normal(-2, 0.5, 900)[who] + 1.5 * np.exp(-(((age - 35) / 12) ** 2)) * (arm > 0)
+    spend = (rng.logistic(odds) > 0) * rng.gamma(2, 20, 8000)
+    frame = pd.DataFrame({"user": who, "arm": arm, "age": age, "reward": spend})
+    result = bb.compare(bb.read_log(frame, features=["age"]), seed=0, progress=False)
+    assert result.cause == "nonlinear_mean"
+    assert result.remedy == bb.Belief("hurdle_gamma", terms=". + s(age)")
 
 
 def test_check_gives_the_lines_and_takes_the_remedy(tmp_path, capsys):

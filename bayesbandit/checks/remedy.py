@@ -94,7 +94,7 @@ def _start(answers: Answers, found: list[Finding], sensor: object) -> Belief:
 
 
 def _mended(belief: Belief, answers: Answers, found: list[Finding]) -> Belief:
-    """With what the causes call for. A new family goes first, as it may account for the bends."""
+    """With what the causes call for. A new family goes first, as its link may be the bend."""
     names, reward = {each.cause for each in found}, answers.survey.closed.rows.reward
     if "arms_differ" in names:
         belief = replace(belief, pooling=None, prior=replace(belief.prior, shared=False))
@@ -111,7 +111,10 @@ def _mended(belief: Belief, answers: Answers, found: list[Finding]) -> Belief:
             sparse and names & (CALL_FOR_ROBUST | {"nonlinear_mean"})
         )
         if called and (sparse or not curve or curve.about == FAMILIES[linked].link):
-            return replace(belief, family=linked)
+            belief = replace(belief, family=linked)
+            if curve or "nonlinear_mean" not in names:
+                return belief
+            names = {"nonlinear_mean"}  # The link was tried on this bend, and did not explain it.
     if belief.family == "normal" and names & CALL_FOR_ROBUST:
         belief = replace(belief, family="robust")
         names -= {"outlying_features"}

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
+from scipy.linalg import block_diag
 
 from bayesbandit.checks import thresholds
 from bayesbandit.grouping import summing
@@ -19,6 +20,8 @@ MOST_LEVERAGE = 0.99  # A row that fits itself exactly has no residual to correc
 # over many small ones. A block's tests get its square as extra degrees of freedom, up to this many:
 # a pattern of one SD in every arm begins to harm the intervals.
 MOST_SLACK = 1.0
+# Past these, the arms are not tested all at once under a grouping, as that would be slow.
+MOST_JOINT_COLUMNS, MOST_JOINT_VALUES = 60, 2_000_000
 EXACT = 1e-20  # the share of a sum of squares that rounding alone leaves
 
 
@@ -109,8 +112,8 @@ class Residuals:
         if len(dof):
             dof += slack + allowance
             any_one = len(dof) * special.chdtrc(dof, chi2).min()
-            # A group that spans blocks makes their statistics rise and fall together.
-            in_each = 1.0 if self._sums else special.chdtrc(dof.sum(), chi2.sum())
+            total = self._joint(new, robust) if self._sums else chi2.sum()
+            in_each = special.chdtrc(dof.sum(), total)
             tests.append(ScoreTest(min(any_one, in_each), (explained - dof).sum()))
         smallest = min(test.p_value for test in tests) * (3 if len(self.blocks) > 1 else 1)
         return ScoreTest(min(smallest, 1.0), max(test.excess for test in tests))
@@ -125,6 +128,22 @@ class Residuals:
         columns /= np.sqrt(np.einsum("ij,ij->j", columns, columns)).clip(1e-300)
         parts = ((columns[block.rows], block.basis) for block in self.blocks)
         return [part - basis @ (basis.T @ part) for part, basis in parts]
+
+    def _joint(self, new: list[Array], robust: bool) -> float:
+        """The large blocks' statistic, all at once. A group that spans blocks makes their own rise
+        and fall together, so those cannot be added up."""
+        parts = [
+            part if block.large else part[:, :0]
+            for part, block in zip(new, self.blocks, strict=True)
+        ]
+        residual, width = (
+            np.concatenate([b.residual for b in self.blocks]),
+            sum(p.shape[1] for p in parts),
+        )
+        if width > MOST_JOINT_COLUMNS or width * len(residual) > MOST_JOINT_VALUES:
+            return 0.0
+        spare = sum(block.spare for block in self.blocks)
+        return _statistic(block_diag(*parts), residual, spare, self._sums if robust else None)[0]
 
     def _alike(self, new: list[Array], robust: bool, allowance: float) -> ScoreTest:
         if (spare := sum(block.spare for block in self.blocks)) < thresholds.SPARE_ROWS:
