@@ -54,5 +54,6 @@ from .world.laws import Law as Law
 from .world.sensor import Sensor as Sensor
 from .world.synthetic import World as World
 from .world.table import TableWorld as TableWorld
+from .world.twin import Twin as Twin
 from .world.uncertain import MeasurementError as MeasurementError
 from .world.uncertain import UnknownSensor as UnknownSensor

@@ -15,7 +15,7 @@ from bayesbandit.world.table import TableWorld
 
 
 def save(obj: Any, path: files.PathLike) -> None:
-    """Write a log, run, fit, comparison, approximation, world or agent.
+    """Write a log, run, fit, comparison, approximation, world, twin or agent.
 
     Any other Dataset or DataTree will do too. The file is netCDF.
     An earlier file at `path` stays whole until the new one is complete. Plain xarray opens the
@@ -64,6 +64,10 @@ def load(path: files.PathLike) -> Any:
         case "world":
             arrays = {name: np.asarray(values) for name, values in tree.data_vars.items()}
             return from_record(json.loads(tree.attrs["world"]) | arrays)
+        case "twin":
+            from bayesbandit.world.twin import Twin
+
+            return Twin.from_tree(tree)
         case "approximation":
             from bayesbandit.online.beliefs.approximation import Approximation
 

@@ -240,11 +240,10 @@ def _play(
     """One replicate's results, each (policy, time[, arm])."""
     # Arrays arrive at a worker unaligned, which would change how NumPy rounds their sums.
     scenario = copy.deepcopy(scenario)
-    world, only = scenario.world, range(replicate, replicate + 1)
     job = Job(
         *scenario,
         horizon=int(times[-1]),
-        replicates=only,
+        replicates=range(replicate, replicate + 1),
         seed=seed,
         checkpoints=times,
         prob=prob,
@@ -256,7 +255,7 @@ def _play(
     if job.stop.is_set():
         return {}
     kept, starts = job.kept(), np.append(0, times[:-1])
-    inside = (kept["eta_lower"] <= world.eta) & (world.eta <= kept["eta_upper"])
+    inside = (kept["eta_lower"] <= job.eta[0]) & (job.eta[0] <= kept["eta_upper"])
     return {
         "regret": job.outcomes.regret[:, 0, times - 1],
         "reward": np.add.reduceat(job.outcomes.reward[:, 0], starts, axis=1) / (times - starts),

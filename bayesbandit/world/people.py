@@ -32,8 +32,12 @@ class People(NamedTuple):
         """
         # A generator of its own, so that a short block is the start of a longer one.
         unit = np.random.default_rng(rng.integers(2**63)).integers(self.units, size=rounds)
+        return unit, self.effects(rng, unit, arms)
+
+    def effects(self, rng: np.random.Generator, unit: Array, arms: int) -> Array:
+        """(round, arm): those of the given people."""
         z = _normals(_key(rng), unit[:, None] * (arms + 1) + np.arange(arms + 1))
-        return unit, self.sd * z[:, :1] + self.arm_sd * z[:, 1:]
+        return self.sd * z[:, :1] + self.arm_sd * z[:, 1:]
 
 
 def _key(rng: np.random.Generator) -> np.uint64:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy.linalg import block_diag
 
 from bayesbandit import validate
@@ -21,6 +22,9 @@ from bayesbandit.world.laws import Law
 from bayesbandit.world.people import People
 from bayesbandit.world.rounds import INTERCEPT, NO_UNITS, Rounds, numbered_features, with_intercept
 from bayesbandit.world.sensor import Sensor, lower_root, root
+
+if TYPE_CHECKING:
+    from bayesbandit.world.twin import Twin
 
 AMOUNT_NORM = 0.5  # of a random `amount_mu`: one SD of context moves the amount by two thirds
 
@@ -166,6 +170,35 @@ class World(Setting, Shown):
         sensor = Sensor(A, 1.0, noise_cov, context_law=context_law, noise_law=noise_law)
         options.setdefault("arms", n_arms)
         return cls(sensor, mu, reward_sd, **options)
+
+    @staticmethod
+    def from_log(
+        log: xr.Dataset, seed: int | None = None, *, units: int | None = None, progress: bool = True
+    ) -> "Twin":
+        """A twin of the problem that `log` came from, for `simulate`, `sweep` and `plan`.
+
+        It shows the log's own rows, and pays by a flexible fit and the log's own residuals. Each
+        replicate draws the fit's error anew, so their spread includes what the log leaves unknown.
+        Print it to see how well it reproduces the log, and where an arm was hardly tried.
+
+        Parameters
+        ----------
+        units
+            How many people a replicate has, if the log's units come back. By default, so many that
+            they come back as often as in the log.
+
+        Examples
+        --------
+        >>> import bayesbandit as bb
+        >>> world = World.random(2, 2, 2, seed=0, common=True, intercept=0.0)
+        >>> log = bb.simulate(world, bb.Uniform(), 500, 1, seed=0, observations=True).squeeze()
+        >>> twin = World.from_log(log, seed=0)
+        >>> bb.simulate(twin, bb.Thompson(), 1000, replicates=4, seed=0).reward.shape
+        (1, 4, 1000)
+        """
+        from bayesbandit.evaluation.twins.build import twin_of  # A fit needs the later layers.
+
+        return twin_of(log, seed, units, progress)
 
     def _overview(self) -> tuple[list[str], pd.DataFrame]:
         title = (

@@ -1,4 +1,8 @@
-"""The simulator's loop: policies play a world's rounds, and their results go into arrays."""
+"""The simulator's loop: policies play a world's rounds, and their results go into arrays.
+
+An arm whose score is -inf is not available in that round. Where an arm's value is NaN, the policy
+is not told its reward.
+"""
 
 import math
 import threading
@@ -85,12 +89,18 @@ class Job:
         self.outcomes = Outcomes(np.empty(by_time, np.int16), *map(np.zeros, shapes))
         self.y, self.units = np.empty(y), getattr(self.world, "units", None) or 0
         self.unit = np.empty(y[:2] if self.units else (0, 0), np.int64)
+        self.restricted = getattr(self.world, "available", None) is not None
+        self.available = np.empty((*y[:2], self.arms) if self.restricted else (0, 0, 0), bool)
+        self.eta = np.empty((len(self.replicates), self.arms, self.features))  # the true ones
         self._solved: dict[tuple[int, int, int], Marginals] = {}
 
     def run(self, slot: int, report: Callable[[int], Any] = bool) -> None:
         """Play `replicates[slot]`, and `report` the length of each block of rounds."""
-        world, replicate, players = self.world, self.replicates[slot], []
-        own_seed, intercept = _seeds(self.seed, replicate)[-1], 0 if world.has_intercept else -1
+        replicate, players = self.replicates[slot], []
+        world, own_seed = self.world, _seeds(self.seed, replicate)[-1]
+        intercept = getattr(world, "intercept_position", 0 if world.has_intercept else -1)
+        own_world = replicate_world(world, self.seed, replicate)
+        self.eta[slot] = own_world.eta
         features, batch = tuple(world.feature_labels), min(self.batch, self.horizon + 1)
         for index, policy in enumerate(self.policies):
             blocks = policy.belief.prior.blocks(self.arms, world.shared)
@@ -108,17 +118,19 @@ class Job:
             )
         available = aligned_zeros(self.arms, dtype=bool)
         available[:] = True
-        for first, rounds in draw_rounds(world, self.seed, replicate, self.horizon):
+        for first, rounds in draw_rounds(own_world, self.seed, replicate, self.horizon):
             if self.stop.is_set():
                 return
             for policy, player in zip(self.policies, players, strict=True):
                 policy.belief.check_rewards(rounds.reward)
                 Expansion.of(policy.belief.terms, features, intercept).check(rounds.y)
-                _play(*player, available, rounds, first, self.checkpoints)
+                _play(*player, available, self.restricted, rounds, first, self.checkpoints)
             if self.observations:
                 self.y[slot, first : first + len(rounds.y)] = rounds.y
                 if self.units:
                     self.unit[slot, first : first + len(rounds.y)] = rounds.unit
+                if self.restricted:
+                    self.available[slot, first : first + len(rounds.y)] = rounds.score > -np.inf
             report(len(rounds.y))
             del rounds  # so that the next block reuses its memory, and needs no fresh pages
         for index, (learner, *_, exact) in enumerate(players):
@@ -156,7 +168,7 @@ class Job:
         return marginals.named("eta_") | {
             "residual_sd": np.sqrt(kept.var),
             "pulls": kept.pulls.astype(np.int64),
-            "error": np.linalg.norm(marginals.mean - self.world.eta, axis=-1),
+            "error": np.linalg.norm(marginals.mean - self.eta[:, None], axis=-1),
         }
 
 
@@ -168,6 +180,13 @@ def precompile(world: Environment, policies: list[Policy], progress: bool) -> No
             Job(
                 world, policies, horizon=1, replicates=range(1), seed=0, checkpoints=once, prob=None
             ).run(0)
+
+
+def replicate_world(world: Any, seed: int, replicate: int) -> Environment:
+    """A world that is uncertain of itself gives each replicate a truth of its own."""
+    if not hasattr(world, "drawn"):
+        return world
+    return world.drawn(generator(np.random.SeedSequence(seed, spawn_key=(replicate, STREAMS + 1))))
 
 
 def draw_rounds(
@@ -195,6 +214,7 @@ def _play(
     waiting: Batch,
     exact: bool,
     available: Array,
+    restricted: bool,
     rounds: Rounds,
     first: int,
     checkpoints: Array,
@@ -207,17 +227,23 @@ def _play(
         due += 1
     for i in range(len(rounds.y)):
         y, t, unit = rounds.y[i], first + i, rounds.unit[i] if len(rounds.unit) else -1
+        for other in range(len(available) if restricted else 0):
+            available[other] = rounds.score[i, other] > -np.inf
         if rule.kind == ORACLE:
             arm = best(rounds.score[i], available, rng)
         else:
             arm = choose(learner, rule, y, available, unit, rng)
         action[t], reward[t], seen = arm, rounds.reward[i, arm], y[entry(arm, len(y))]
+        if np.isnan(rounds.value[i, arm]):
+            reward[t] = np.nan
         waiting.unit[filled], filled = unit, filled + 1
         for j in range(len(seen) if batch > 1 else 0):
             waiting.y[filled - 1, j] = seen[j]
         if filled == batch:
             for k in range(batch):
                 at, own = t + 1 - batch + k, waiting.y[k] if batch > 1 else seen
+                if np.isnan(reward[at]):
+                    continue
                 due_now = learn(
                     learner, np.int64(action[at]), own, reward[at], 1.0, waiting.unit[k]
                 )

@@ -39,7 +39,7 @@ def simulate(
     Parameters
     ----------
     world
-        A `World` or a `TableWorld`.
+        A `World`, a `TableWorld`, or a twin from `World.from_log`.
     policies
         Policies by name. `Thompson()` by default.
     observations
@@ -121,6 +121,10 @@ def _dataset(job: Job, names: tuple[Any, ...], prob: float) -> xr.Dataset:
         **{name: (by_feature[: values.ndim], values) for name, values in job.kept().items()},
         "eta_true": (("arm", "feature"), world.eta.copy()),
     }
+    if hasattr(world, "drawn"):
+        variables["eta_true"] = ("replicate", "arm", "feature"), job.eta
+    if job.observations and job.restricted:
+        variables["available"] = ("replicate", "time", "arm"), job.available
     if job.observations and world.common:
         variables["y"] = ("replicate", "time", "feature"), job.y[:, :, 0]
     elif job.observations:
