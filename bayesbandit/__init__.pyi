@@ -4,6 +4,7 @@ from .checks.comparison import Comparison as Comparison
 from .checks.coverage import coverage as coverage
 from .errors import InputError as InputError
 from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.planning.plan import plan as plan
 from .logs.design import Design as Design
 from .logs.reading.read_log import read_log as read_log
 from .offline.fit import fit as fit
@@ -30,6 +31,7 @@ from .presentation.plots.comparisons import plot_discrepancy as plot_discrepancy
 from .presentation.plots.comparisons import plot_forest as plot_forest
 from .presentation.plots.comparisons import plot_history as plot_history
 from .presentation.plots.paper import plot_paper as plot_paper
+from .presentation.plots.plans import plot_plan as plot_plan
 from .presentation.plots.posteriors import plot_densities as plot_densities
 from .presentation.plots.posteriors import plot_joint as plot_joint
 from .presentation.plots.posteriors import plot_qq as plot_qq

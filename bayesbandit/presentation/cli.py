@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from bayesbandit.errors import InputError
 
 POLICIES = ("thompson", "paper", "sensor", "auto", "greedy", "ucb", "uniform", "oracle")
+LIVE_POLICIES = ("uniform", "thompson", "auto", "greedy", "ucb")
 BAD_INPUT, OWN_FAULT, INTERRUPTED = 2, 70, 130  # as in argparse, sysexits.h and shells
 
 
@@ -27,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a label's characters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        module = "logs" if "log" in options else "runs"
+        module = "plan" if options.command == "plan" else "logs" if "log" in options else "runs"
         commands = importlib.import_module(f"bayesbandit.presentation.commands.{module}")
         text, record = getattr(commands, options.command)(options)
     except (InputError, OSError) as error:
@@ -90,6 +91,7 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--out", type=Path, default=Path("bayesbandit-demo"), metavar="DIR")
     _add_check(command("check", "give a verdict on a log, with an HTML report and netCDF results"))
     _add_evaluate(command("evaluate", "estimate what other policies would have earned, from a log"))
+    _add_plan(command("plan", "find how long an experiment must run, in a twin of a log"))
     _add_reproduce(
         command("reproduce", "make the paper's figures, each with its Dataset").add_argument
     )
@@ -131,6 +133,33 @@ def _add_evaluate(evaluate: argparse.ArgumentParser) -> None:
     )
     add("--baseline", metavar="A", help="give each target's difference from this one")
     add("--prob", type=float, default=0.9, help="the intervals' mass; default: 0.9")
+
+
+def _add_plan(plan: argparse.ArgumentParser) -> None:
+    def shares(text: str) -> list[float]:
+        return [float(each) for each in listed(text)]
+
+    def sizes(text: str) -> list[int]:
+        return [int(each) for each in listed(text)]
+
+    _add_log(plan, "plan")
+    add = plan.add_argument_group("the twin, unless LOG is a saved world or twin").add_argument
+    add("--propensity", metavar="COL", help="lets it correct for confounding")
+    add("--people", type=int, metavar="N", help="in the experiment; default: as in the log")
+    add = plan.add_argument_group("the test").add_argument
+    add("--target", metavar="A", help="an arm, uniform or greedy; default: the best other arm")
+    add("--baseline", metavar="A", help="an arm or uniform; default: the first arm")
+    add("--power", type=float, default=0.8, help="default: 0.8")
+    add("--prob", type=float, default=0.9, help="the interval's mass; default: 0.9")
+    add = plan.add_argument_group("the candidates").add_argument
+    names = f"of {', '.join(LIVE_POLICIES)}; default: the first two"
+    add("--policies", type=listed, default=LIVE_POLICIES[:2], metavar="A,B", help=names)
+    add("--family", default="normal", metavar="NAME", help="their belief's, such as bernoulli")
+    add("--terms", metavar="FORMULA", help="their belief's, such as 's(.)'")
+    add("--floors", type=shares, metavar="A,B", help="default: 0.1, 0.25 and 0.5, over the arms")
+    add("--batches", type=sizes, default=[1], metavar="A,B", help="rounds between updates")
+    add("--horizon", type=int, metavar="N", help="the most rounds to consider")
+    add("--replicates", type=int, default=200, metavar="N", help="default: 200")
 
 
 def _add_reproduce(add: Callable[..., Any]) -> None:

@@ -117,8 +117,9 @@ class Twin(Shown):
     def from_tree(cls, tree: xr.DataTree) -> Self:
         """The inverse of `to_tree`."""
         report = tree.children["report"].to_dataset()
+        own: dict[str, Any] = dict.fromkeys(_OWN) | _unpacked(tree["rows"])
         return cls(
-            **dict.fromkeys(_OWN) | _unpacked(tree["rows"]),
+            **own,
             people=People(**_unpacked(tree["people"])) if "people" in tree else None,
             surface=Surface(**_unpacked(tree["surface"])),
             donors=Donors(**_unpacked(tree["donors"])),
