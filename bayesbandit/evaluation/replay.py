@@ -28,8 +28,11 @@ from bayesbandit.online.simulator.logged import LoggedWorld
 from bayesbandit.validate import Array
 
 LEARNERS = Thompson, UCB  # `Greedy` is a target that is fitted once, and `Uniform` never learns.
-REPLAYS = 24  # with which the policy's own randomness adds little to the interval
+REPLAYS = 16  # with which the policy's own randomness adds little to the interval
 LEAST_ROUNDS = 30  # in a replay. Fewer show only how a policy starts.
+# Of a replay's luck in learning with the error of its estimate, as the same noise drives both. With
+# none, a gain over uniform play is covered in only about 82% of logs.
+CORRELATION = 0.5
 MOST_LOST = 0.02  # of the rewards that a policy is due, for a c above the smallest propensities
 
 
@@ -37,7 +40,7 @@ class Replays(NamedTuple):
     """One policy's."""
 
     choices: Array  # (round, arm): the share of the replays that picked it
-    modelled: Array  # (replay,): the value of its choices, under the belief's fit to the whole log
+    modelled: Array  # (replay,): the value of a run, under the belief's fit to the whole log
 
 
 def learns(target: Any, baseline: Any = None) -> bool:
@@ -127,20 +130,20 @@ def _own(table: Array, rows: Rows) -> Array:
 
 
 def _replays(policy: Policy, rows: Rows, acceptance: Array, seed: int, progress: bool) -> Replays:
-    """All replays share one order, so that no two rounds' choices each rest on the other's reward.
-    It is a random one, so a log that was sorted does no harm."""
-    count, order = len(rows), np.random.default_rng(seed).permutation(len(rows))
-    shuffled, choices, modelled = rows.take(order), np.zeros(rows.offered.shape), []
+    """The replays that are judged share one order, so that no two rounds' choices each rest on the
+    other's reward. It is a random one, so a log that was sorted does no harm. As many again each
+    have an order of their own, and show how much the first rounds matter."""
+    rng, count = np.random.default_rng(seed), len(rows)
     with (
         runtime.serial_blas(),
         runtime.compiling(progress),
-        runtime.progress_bar(REPLAYS * count, "replaying", " rounds", progress) as bar,
+        runtime.progress_bar(2 * REPLAYS * count, "replaying", " rounds", progress) as bar,
     ):
-        means = plug_in_means(policy.belief.solve(rows), rows)
-        means = means.clip(rows.reward.min(), rows.reward.max())
-        for index in range(REPLAYS):
+
+        def play(order: Array, index: int) -> tuple[Array, Array]:
+            """Each round, with the arm that was picked."""
             job = Job(
-                LoggedWorld(shuffled, acceptance[order]),
+                LoggedWorld(rows.take(order), acceptance[order]),
                 [policy],
                 horizon=count,
                 replicates=range(index, index + 1),
@@ -149,9 +152,14 @@ def _replays(policy: Policy, rows: Rows, acceptance: Array, seed: int, progress:
                 prob=None,
             )
             job.run(0, bar.update)
-            picked = order, job.outcomes.action[0, 0]
-            choices[picked] += 1
-            modelled.append(means[picked].mean())
+            return order, job.outcomes.action[0, 0]
+
+        means = plug_in_means(policy.belief.solve(rows), rows)
+        means = means.clip(rows.reward.min(), rows.reward.max())
+        choices, order = np.zeros(means.shape), rng.permutation(count)
+        for index in range(REPLAYS):
+            choices[play(order, index)] += 1
+        modelled = [means[play(rng.permutation(count), REPLAYS + i)].mean() for i in range(REPLAYS)]
     return Replays(choices / REPLAYS, np.array(modelled))
 
 
@@ -163,10 +171,14 @@ def _widened(result: xr.Dataset, luck: xr.DataArray, prob: float) -> xr.Dataset:
     """The replays all learn from the same early rounds, and so share some of their `luck`, which is
     the SD of a run's value. Its whole variance is added."""
     reach, result = ndtri((1 + prob) / 2) * luck, result.copy()
+
+    def added(first: xr.DataArray, second: xr.DataArray) -> xr.DataArray:
+        return (first**2 + 2 * CORRELATION * first * second + second**2) ** 0.5
+
     for centre, prefix in ((result.value, ""), (result.estimate, "estimate_")):
         for end, sign in ((f"{prefix}lower", -1), (f"{prefix}upper", 1)):
-            result[end] = centre + sign * np.hypot(result[end] - centre, reach)
-    return result.assign(se=np.hypot(result.se, luck))
+            result[end] = centre + sign * added(abs(result[end] - centre), reach)
+    return result.assign(se=added(result.se, luck))
 
 
 def _declined(result: xr.Dataset, which: xr.DataArray, reason: str) -> xr.Dataset:

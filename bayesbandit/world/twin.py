@@ -30,7 +30,8 @@ class Twin(Shown):
     report : xr.Dataset
         By arm: `plays` and `logged_mean`; the twin's `value` over all rows, with `value_sd`; and
         `untried`, the share of rows like which the log hardly tried it, with `untried_where`. By
-        statistic and arm: `logged`, beside `simulated` and `simulated_sd`, and `reproduced`.
+        statistic and arm: `logged`, beside `simulated` and `simulated_sd`, and `reproduced`. An
+        oracle's gain over uniform play is `fitted_gain`, and `drawn_gain` in a typical replicate.
     notes : tuple of str
         What the report comes to, and what the twin assumes.
 

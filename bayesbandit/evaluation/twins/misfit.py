@@ -15,6 +15,7 @@ from bayesbandit.validate import Array
 from bayesbandit.world.surface import Surface
 
 FALSE_ALARMS = 0.001  # of a test that changes the fit
+FOLDS = 3
 STRETCHES = 20  # of time, which are compared with one another
 KEPT_SHARE = 0.02  # of its distance to a bound, which a corrected mean keeps, so that it has a link
 LEAST_SLOPE = 1e-3  # as a share of the mean slope. A flatter round would be all noise.
@@ -71,6 +72,11 @@ class Misfit:
         """(round,): its stretch of time."""
         return self.played * STRETCHES // len(self.rows)
 
+    def folds(self, rng: np.random.Generator) -> Array:
+        """(row,): a random split, which keeps units whole."""
+        owner = np.arange(len(self.rows)) if self.rows.unit is None else self.rows.unit
+        return (rng.permutation(owner.max() + 1) % FOLDS)[owner]
+
     def own(self, table: Array) -> Array:
         """From (row, arm or 1, ...) to the played arm's (round, ...)."""
         return table[self.played, entry(self.arm, table.shape[1])]
@@ -115,15 +121,23 @@ def reweighted(misfit: Misfit, propensity: Array) -> Misfit | None:
     """
     weight, arms = 1 / propensity.clip(LEAST_PROPENSITY), len(misfit.rows.arms)
     weight /= misfit.by_arm(weight)[misfit.arm]
-    shift = misfit.by_arm(weight * misfit.residual)
+    equal = 1 / np.bincount(misfit.arm)[misfit.arm]
     cells, cell = np.unique(misfit.cluster * arms + misfit.arm, return_inverse=True)
-    sums = np.bincount(cell, weight * misfit.residual)
-    # An arm with no event yet has residuals that hardly vary, so the model's variance is a floor.
-    variance = np.maximum(
-        np.bincount(cells % arms, sums**2, arms), misfit.by_arm(weight**2 * misfit.variance)
-    )
-    tried = variance > 0
-    if special.chdtrc(tried.sum(), (shift[tried] ** 2 / variance[tried]).sum()) > FALSE_ALARMS:
+
+    def tested(weight: Array) -> tuple[Array, Array, bool]:
+        """Each arm's weighted sum of residuals, its variance, and whether they are far from 0."""
+        sums = np.bincount(cell, weight * misfit.residual)
+        # An arm with no event yet has residuals that hardly vary, so the model's is a floor.
+        variance = np.maximum(
+            np.bincount(cells % arms, sums**2, arms), misfit.by_arm(weight**2 * misfit.variance)
+        )
+        total, tried = np.bincount(cells % arms, sums, arms), variance > 0
+        square = (total[tried] ** 2 / variance[tried]).sum()
+        return total, variance, bool(special.chdtrc(tried.sum(), square) < FALSE_ALARMS)
+
+    shift, variance, off = tested(weight)
+    # It is the weighting that must make the difference, and not a prior that pools the arms.
+    if not off or np.allclose(weight / equal, 1) or not tested(weight - equal)[2]:
         return None
     return misfit.raised(shift).with_surface(arm_sd=np.sqrt(variance) / misfit.slopes.mean(0))
 

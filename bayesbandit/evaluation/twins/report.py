@@ -12,8 +12,11 @@ from bayesbandit.evaluation.twins.support import Support
 from bayesbandit.evaluation.twins.untried import untried
 from bayesbandit.grouping import entry, summing
 from bayesbandit.logs.schema import Rows
+from bayesbandit.validate import Array
 
 MOST_NAMED = 3  # arms in a sentence
+GAIN_ROWS, GAIN_DRAWS = 1000, 9  # from which an oracle's gain is found
+DOUBTFUL = 2.0  # times the fit's own gain, at which a replicate's is mostly the fit's error
 
 
 class Sizes(NamedTuple):
@@ -48,7 +51,21 @@ def by_arm(misfit: Misfit, named: Rows, rng: np.random.Generator) -> xr.Dataset:
         "untried": share,
         "untried_where": np.array(where),
     }
-    return xr.Dataset({name: ("arm", v) for name, v in variables.items()}, named.coords)
+    return xr.Dataset({name: ("arm", v) for name, v in variables.items()}, named.coords).assign(
+        _gains(misfit, rng)
+    )
+
+
+def _gains(misfit: Misfit, rng: np.random.Generator) -> dict[str, float]:
+    """What an oracle gains on uniform play in a round: by the fit, and in the median replicate."""
+    surface, rows = misfit.surface, misfit.rows.spaced(GAIN_ROWS)
+
+    def gain(error: Array) -> float:
+        means = np.where(misfit.rows.offered[rows], surface.means(rows, error), np.nan)
+        return surface.unit * float(np.mean(np.nanmax(means, 1) - np.nanmean(means, 1)))
+
+    errors = [surface.error(rng) for _ in range(GAIN_DRAWS)]
+    return {"fitted_gain": gain(0 * errors[0]), "drawn_gain": np.median([*map(gain, errors)])}
 
 
 def notes(report: xr.Dataset, support: Support, sizes: Sizes, weighted: bool) -> tuple[str, ...]:
@@ -68,6 +85,11 @@ def notes(report: xr.Dataset, support: Support, sizes: Sizes, weighted: bool) ->
         sentences.append(f"The log hardly tried {'; '.join(places)}. There the twin extrapolates.")
     else:
         sentences.append("No arm was found untried in any region.")
+    if (drawn := report.drawn_gain.item()) > DOUBTFUL * (fitted := report.fitted_gain.item()):
+        sentences.append(
+            f"The log shows little of how the arms differ: an oracle gains {fitted:.2g} a round by "
+            f"the fit, but {drawn:.2g} in a typical replicate. So regret is mostly the fit's doubt."
+        )
     if weighted:
         sentences.append(
             "The propensities predict the residuals, so arms were chosen by something that the "

@@ -9,6 +9,7 @@ from bayesbandit.validate import Array
 from bayesbandit.world.donors import COUNT, RATIO, RESIDUAL, REWARD
 
 MOST_LEVELS = 12  # distinct rewards, as in a rating from 0 to 10
+SPARSE = 3  # Whole numbers that use fewer than one value in so many are prices, and not counts.
 ATOM = 0.02  # An end that holds this share of the rewards is a bound, and not the end of a tail.
 SKEWED = 0.35  # With an SD of this share of the mean, 0 is within reach, and noise must respect it.
 BEYOND = 1.0  # An unbounded mean may pass the rewards' range by this many times that range.
@@ -38,7 +39,8 @@ def support_of(reward: Array) -> Support:
     # One round at an end shows no bound, however short the log.
     floor = counts[0] > max(ATOM * len(reward), 1)
     ceiling = counts[-1] > max(ATOM * counts[1:].sum(), 1)
-    bounded = len(values) <= MOST_LEVELS and not (whole and low == 0)
+    small_counts = whole and low == 0 and high < SPARSE * len(values)
+    bounded = len(values) <= MOST_LEVELS and not small_counts
     unit = 2.0 ** round(np.log2(high - low))  # A power of two changes no reward's digits.
     if bounded or ceiling or (low >= 0 and high <= 1 and high > 1 - ATOM):
         return Support("bounded", "normal", REWARD, 0.0, unit, low / unit, high / unit)

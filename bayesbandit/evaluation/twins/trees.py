@@ -3,13 +3,15 @@
 import numpy as np
 from scipy import special
 
-from bayesbandit.evaluation.twins.misfit import FALSE_ALARMS, Misfit
+from bayesbandit.evaluation.twins.misfit import FALSE_ALARMS, FOLDS, Misfit
 from bayesbandit.validate import Array
 
-FOLDS = 3
 LEAST_ROUNDS = 150  # with which each fold's trees have a few leaves
 MOST_CATEGORIES = 255  # that scikit-learn's trees take
 TRIMMED = 0.002  # of the targets at each end are drawn in, so that no tree chases a wild one
+# The fitted mean guides the trees only if its error has less than this share of its variance.
+# Otherwise it would tell them of a round's own reward, which it has partly taken up.
+WELL_KNOWN = 0.1
 # Small trees in short steps, until held-out rounds stop gaining.
 SETTINGS = {
     "max_leaf_nodes": 16, "learning_rate": 0.2, "max_iter": 150, "early_stopping": True,
@@ -27,8 +29,7 @@ def predictable(misfit: Misfit, target: Array, rng: np.random.Generator) -> Arra
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     rows, played, arms = misfit.rows, misfit.played, len(misfit.rows.arms)
-    owner = np.arange(len(rows)) if rows.unit is None else rows.unit
-    fold = (rng.permutation(owner.max() + 1) % FOLDS)[owner]
+    fold = misfit.folds(rng)
     outside = len(played) - np.bincount(fold[played], minlength=FOLDS)
     trimmed = target.clip(*np.quantile(target, [TRIMMED, 1 - TRIMMED]))
     if outside.min() < LEAST_ROUNDS * (1 - 1 / FOLDS) or not np.ptp(trimmed):
@@ -36,10 +37,10 @@ def predictable(misfit: Misfit, target: Array, rng: np.random.Generator) -> Arra
     size = trimmed.std()
     trimmed = (trimmed - trimmed.mean()) / size
 
+    guide = misfit.means * (misfit.fit_variance()[0] < WELL_KNOWN * misfit.own(misfit.means).var())
+
     def inputs(at: Array, arm: Array) -> Array:
-        return np.column_stack(
-            [arm * (not rows.shared), misfit.means[at, arm], rows.by_arm[at, arm]]
-        )
+        return np.column_stack([arm * (not rows.shared), guide[at, arm], rows.by_arm[at, arm]])
 
     seen, models, predicted = inputs(played, misfit.arm), {}, np.zeros(len(played))
     for held in np.unique(fold):
