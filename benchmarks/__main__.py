@@ -14,6 +14,7 @@ for name in sys.argv[1:] or [
     "live",
     "reading",
     "evaluation",
+    "planning",
     "commands",
     "regret",
 ]:

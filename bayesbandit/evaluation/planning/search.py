@@ -63,10 +63,11 @@ def search(
     """`run(rounds, index)` makes a run. With `give_up`, the search ends as soon as the power is
     surely lacking at the `horizon`. `report` is told the share of the work that is done."""
     least, goal = min(LEAST_ROUNDS, horizon), ndtri(power)
-    rounds, lengths = int(np.clip(start, least, horizon)), []
+    rounds, lengths, done = int(np.clip(start, least, horizon)), [], 0.0
     outcomes: list[Outcome] = []
     while True:
-        for _ in range(min(STEP_RUNS, replicates)):
+        for made in range(STEP_RUNS):
+            report(done + made / replicates)
             outcomes.append(run(rounds, len(outcomes)))
             lengths.append(rounds)
         table = np.array(outcomes, float)
@@ -74,7 +75,7 @@ def search(
         step = np.clip((goal - curve.level) / curve.slope, -LONGEST_STEP, LONGEST_STEP)
         before, rounds = rounds, int(np.clip(np.ceil(rounds * np.exp(step)), least, horizon))
         hopeless = before == horizon and goal - curve.level > SURELY * curve.error
-        report(done := max(curve.weight.sum(), len(lengths) / MOST_RUNS) / replicates)
+        done = max(curve.weight.sum(), len(lengths) / MOST_RUNS) / replicates
         # Runs made on the way may add up to enough while the answer still lies further on.
         if (hopeless and give_up) or (
             done >= 1 and abs(np.log(rounds / before)) < LONGEST_STEP / 2
