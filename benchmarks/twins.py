@@ -18,7 +18,8 @@ PUBLISHED = 1000  # the first seed
 LOG, HORIZON = 3000, 10_000  # A long run has little noise to hide the twin's error in.
 LOGGERS = bb.Uniform(), bb.Thompson(floor=0.05), bb.Thompson()
 POLICY = bb.Thompson(bb.Belief(units=False))
-TWINS, PLANS, REPLAYS = 15, 2, 60  # of each kind
+TWINS, REPLAYS = 15, 100  # of each kind
+PLANNED_FROM = {100_000: 200, 5000: 96}  # a log's rounds, and the runs behind each power
 PLANNED = "normal", "clicks", "counts", "spend", "steps", "ratings", "lognormal spend"
 
 
@@ -54,26 +55,31 @@ def forecasts(targets: Targets, first: int) -> None:
 
 
 def real_power(world: Any, policy: Any, rounds: int, runs: int, seed: int) -> float:
+    """The share of the world's own logs in which arm 1 is rightly told from arm 0."""
+    values = world.draw([np.random.default_rng(stream) for stream in range(3)], 10**6).value.mean(0)
+    better, worse = (1, 0) if values[1] > values[0] else (0, 1)
     logs = (play(world, policy, rounds, seed + run) for run in range(runs))
-    return float(np.mean([bb.evaluate(log, 1, baseline=0).lower > 0 for log in logs]))
+    return float(np.mean([bb.evaluate(log, better, baseline=worse).lower > 0 for log in logs]))
 
 
 def powers(targets: Targets, first: int) -> None:
-    """Plan in the twin of a log of 40,000 rounds, and run that plan 200 times in the world."""
-    gaps = []
-    for index, kind in enumerate(PLANNED):
-        for at, policy in enumerate((bb.Uniform(), bb.Thompson(floor=0.1))):
-            seed = first + index * PLANS + at
-            world = WORLDS[kind](seed)
-            twin = bb.World.from_log(play(world, LOGGERS[1], 40_000, seed), seed)
-            result = bb.plan(twin, policy, target=1, baseline=0, seed=seed).squeeze()
-            real = real_power(world, policy, rounds := int(result.rounds_tried), 200, 1000 * seed)
-            gaps.append(100 * (real - result.power.item()))
-            label = f"real power less planned, {kind}, {result.policy.item()}"
-            targets.note(label, gaps[-1], f"points, at {rounds:,} rounds")
-    targets.note("real power less planned, on average", np.mean(gaps), "points")
-    targets.note("plans within 10 points", np.mean(np.abs(gaps) <= 10))
-    targets.at_most("real power less planned, mean size in points", np.mean(np.abs(gaps)), 10)
+    """Plan in the twin of a uniform log, and run that plan as often in the world itself."""
+    for logged, runs in PLANNED_FROM.items():
+        gaps = []
+        for index, kind in enumerate(PLANNED):
+            for at, policy in enumerate((bb.Uniform(), bb.Thompson(floor=0.1))):
+                world = WORLDS[kind](seed := first + 2 * index + at)
+                twin = bb.World.from_log(play(world, bb.Uniform(), logged, seed), seed)
+                options = {"target": 1, "baseline": 0, "horizon": HORIZON, "replicates": runs}
+                result = bb.plan(twin, policy, seed=seed, **options).squeeze()
+                rounds, planned = int(result.rounds_tried), result.power.item()
+                gaps.append(100 * (real_power(world, policy, rounds, runs, 1000 * seed) - planned))
+                label = f"real power less planned, {kind}, {result.policy.item()}"
+                targets.note(label, gaps[-1], f"points, from {planned:.0%} at {rounds:,} rounds")
+        label = f"real power less planned, logs of {logged:,}"
+        targets.note(f"{label}: mean", np.mean(gaps), "points")
+        targets.note(f"{label}: share within 10", np.mean(np.abs(gaps) <= 10))
+        targets.at_most(f"{label}: mean size", np.mean(np.abs(gaps)), 10)
 
 
 def replays(targets: Targets, first: int) -> None:
