@@ -90,17 +90,21 @@ def test_the_truth_is_the_populations_and_a_twins_own():
 
 
 def test_the_sentence_prefers_speed_only_if_it_is_cheap():
-    def sentence(given_up, reached=True):
+    def sentence(given_up, reached=True, effect_sd=0):
         table = {"rounds": [100, 900], "rounds_upper": [120, 990], "rounds_tried": [100, 900]}
         table |= {"reward_given_up": given_up, "best_arm": [0.9, 1], "power": [0.5, 0.6]}
         frame = pd.DataFrame(table, pd.Index(["fast", "slow"], name="policy"))
-        result = frame.assign(reached=reached).to_xarray()
+        result = (
+            frame.assign(reached=reached).to_xarray().assign_attrs(effect=1, effect_sd=effect_sd)
+        )
         return recommendation(result.assign_attrs(target="b", baseline="a", wanted_power=0.8))
 
     assert sentence([11, 10])["recommended"] == "fast"
     assert (
         "while 'fast' needs only 100 rounds but gives up 30" in sentence([30, 10])["recommendation"]
     )
+    assert sentence([1, 1])["recommendation"].endswith("a reward of 1.")
+    assert "only as 1 ± 0.3" in sentence([1, 1], effect_sd=0.3)["recommendation"]
     assert "the most is 60%, for 'slow'" in sentence([1, 1], False)["recommendation"]
 
 

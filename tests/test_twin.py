@@ -167,6 +167,21 @@ def test_it_says_what_it_does_not_reproduce():
     assert says(twin, "does not reproduce, for the arms named, the change over time")
 
 
+def test_a_log_sorted_by_reward_does_not_pass_for_one_that_drifts():
+    log = regression_log(2000, lambda y, arm, rng: rng.random(len(arm)) < 0.1)
+    twins = [bb.World.from_log(each, seed=0) for each in (log, log.sortby("reward"))]
+    np.testing.assert_allclose(*(twin.report.value_sd for twin in twins), rtol=0.2)
+
+
+def test_an_arm_that_was_never_on_offer_has_no_value():
+    log = regression_log(200, lambda y, arm, rng: rng.normal(arm)).reindex(arm=[0, 1, 2])
+    log["available"] = ("time", "arm"), np.tile([True, True, False], (200, 1))
+    twin = bb.World.from_log(log, seed=0)
+    assert np.isnan(twin.report.value).values.tolist() == [False, False, True]
+    with pytest.raises(bb.InputError, match="2 is not always available"):
+        bb.plan(twin, target=2)
+
+
 @pytest.fixture(scope="module")
 def restricted():
     """From an agent's log, with pending rewards and an arm that comes late."""

@@ -75,7 +75,8 @@ def plan(
           expected regret.
 
         The attribute `recommendation` is a sentence, and `recommended` the candidate that it names:
-        the fastest of those that give up at most a quarter more than the least.
+        the fastest of those that give up at most a quarter more than the least. `effect` is the
+        difference in this world, and `effect_sd` roughly its SD between a twin's replicates.
 
     Examples
     --------
@@ -141,11 +142,16 @@ def _labelled(
         },
     )
     result = result.assign(rounds=result.rounds.where(result.reached), rounds_tried=result.rounds)
-    world, values = question.world, question.overall.mean
+    world, truths = (
+        question.world,
+        np.array([each.mean for each in (question.overall, *question.pilots)]),
+    )
+    effect, *drawn = truths[:, question.target] - truths[:, question.baseline]
     result.attrs = {
         "target": str(question.labels[question.target]),
         "baseline": str(question.labels[question.baseline]),
-        "effect": values[question.target] - values[question.baseline],
+        "effect": effect,
+        "effect_sd": np.std(drawn, ddof=1) if len(drawn) > 1 else 0.0,
         "wanted_power": power,
         "prob": question.prob,
         "notes": " ".join(world.notes) if isinstance(world, Twin) else "",

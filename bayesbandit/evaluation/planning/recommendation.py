@@ -5,6 +5,8 @@ import xarray as xr
 # A candidate that gives up this share more than the least still counts as cheap. Monte Carlo error
 # alone makes gaps of half as much, which are no reason to run for longer.
 CHEAP = 0.25
+# An error of this share of the effect moves a power of 80% by about ten points.
+LOOSE = 0.15
 
 
 def recommendation(result: xr.Dataset) -> dict[str, str]:
@@ -28,6 +30,11 @@ def recommendation(result: xr.Dataset) -> dict[str, str]:
         sentence += (
             f", while {fastest.name!r} needs only {fastest.rounds:,.0f} rounds but gives up "
             f"{_amount(fastest.reward_given_up)}"
+        )
+    if result.effect_sd > LOOSE * abs(result.effect):
+        sentence += (
+            f"; but the log gives the difference only as {result.effect:.2g} ± "
+            f"{result.effect_sd:.1g}, so the real power may be well above or below that"
         )
     return {"recommended": best.name, "recommendation": f"{sentence}."}
 

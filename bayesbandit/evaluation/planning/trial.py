@@ -8,6 +8,7 @@ from bayesbandit import validate
 from bayesbandit.errors import InputError
 from bayesbandit.evaluation.evaluate import evaluate
 from bayesbandit.evaluation.planning.question import Question
+from bayesbandit.online.beliefs.belief import Belief
 from bayesbandit.online.policies.policies import (
     Oracle,
     Policy,
@@ -55,7 +56,7 @@ def candidates(policies: Any, floors: Any, batches: Any, arms: int) -> dict[str,
         if isinstance(check_policy(policy), Oracle):
             raise InputError("the oracle cannot run live, so it is no candidate")
         if isinstance(policy, Uniform):
-            named[str(name)] = Candidate(policy, 1)
+            named[str(name)] = Candidate(Uniform(Belief(units=False)), 1)  # Its belief is not used.
             continue
         for floor in floors:
             floored = policy if floor is None else replace(policy, floor=floor)

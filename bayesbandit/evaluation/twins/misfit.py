@@ -67,10 +67,13 @@ class Misfit:
         """(round,): its unit, or else a number of its own."""
         return self.played if self.rows.unit is None else self.rows.unit[self.played]
 
-    @property
+    @cached_property
     def stretch(self) -> Array:
-        """(round,): its stretch of time."""
-        return self.played * STRETCHES // len(self.rows)
+        """(round,): its stretch of time. A log that was sorted by reward has lost its times."""
+        order = np.argsort(self.arm, kind="stable")
+        steps = np.diff(self.rows.reward[self.played[order]])[np.diff(self.arm[order]) == 0]
+        in_time = (steps > 0).any() and (steps < 0).any()
+        return self.played * STRETCHES // len(self.rows) * in_time
 
     def folds(self, rng: np.random.Generator) -> Array:
         """(row,): a random split, which keeps units whole."""

@@ -60,7 +60,8 @@ def plan(options: Namespace) -> Output:
     output.write(out, {paths[kind]: data for kind, data in contents.items()})
 
     lines = [wrap(result.recommendation), "", *_table(result), ""]
-    lines += [f"The difference is about {result.effect:.3g} a round."]
+    doubt = f", give or take {result.effect_sd:.1g}" if result.effect_sd else ""
+    lines += [f"The difference is about {result.effect:.3g} a round{doubt}."]
     lines += [wrap(f"The twin: {result.notes}")] if result.notes else []
     lines += [*notes, *(f"{name.capitalize()}: {path}" for name, path in paths.items())]
     record = {
