@@ -14,13 +14,6 @@ NAMES = (
     "Noise SD ∝ exp(0.7 y₁)",
     "A product of two of 17 indicators",
 )
-CHECK = """
-import sys
-from bayesbandit.checks import remedy
-from bayesbandit.presentation.cli import main
-remedy.MOST_TRIES *= int(sys.argv[1])
-main(["check", *sys.argv[2:]])
-"""
 
 
 def run(targets: Targets) -> None:
@@ -29,6 +22,7 @@ def run(targets: Targets) -> None:
         for name in NAMES:
             bb.save(KINDS[name].make(7, ROUNDS, 1).log, path := Path(folder, "log.nc"))
             # The first run compiles.
-            runs = [command("-c", CHECK, search, path, "--out", folder) for search in (1, 1, 0)]
+            check = "-m", "bayesbandit", "check", path, "--out", folder
+            runs = [command(*check, *more) for more in ([], [], ["--no-remedy"])]
             assert "The remedy is" in runs[1][0]
             targets.at_most(f"{name}: {runs[1][1]:.0f} s", runs[1][1] / runs[2][1], 2)

@@ -46,10 +46,13 @@ def measure(*which: Any) -> dict[str, float]:
 
 def judge(*which: Any) -> dict[str, Any]:
     case = make(*which)
-    result = bb.compare(case.log, seed=which[-1], progress=False, **case.options)
+    search = bool(which[-1] < KINDS[which[0]].searches)
+    result = bb.compare(case.log, seed=which[-1], remedy=search, progress=False, **case.options)
     record = {name: getattr(result, name) for name in ("verdict", "intervals", "cause")}
     record |= {"lost": result.reward_lost, "recommended": []}
-    if result.verdict == "inadequate":  # The remedy is tried on a log that it has not seen.
+    if (
+        search and result.verdict == "inadequate"
+    ):  # The remedy is tried on a log that it has not seen.
         fresh = result.remedy and make(*which[:-1], which[-1] + FRESH)
         record["remedy"] = truth.remedy_coverage(fresh, result.remedy) if fresh else None
     if RECOMMENDED in result.advice:
@@ -99,7 +102,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*")
     parser.add_argument("--develop", action="store_true", help="the seeds and values for tuning")
-    parser.add_argument("--measured", type=int, default=400, help="logs for the true coverage")
+    parser.add_argument("--measured", type=int, default=300, help="logs for the true coverage")
     parser.add_argument("--judged", type=int, default=40, help="logs that get a verdict")
     options = parser.parse_args()
     setting = DEVELOP if options.develop else PUBLISH

@@ -86,5 +86,7 @@ def test_check_gives_the_lines_and_takes_the_remedy(tmp_path, capsys):
     assert main(command) == 1
     assert "belief = bb.Belief('hurdle_gamma')" in capsys.readouterr().out
     assert "bb.Agent.from_log(log" in (tmp_path / "report.html").read_text("utf-8")
+    assert main([*command, "--no-remedy"]) == 1
+    assert "remedy" not in capsys.readouterr().out.partition("Report:")[0]
     assert main([*command, "--family", "hurdle_gamma", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["remedy"] == "Belief('hurdle_gamma')"

@@ -39,6 +39,7 @@ def compare(
     reference: Any = None,
     half_life: float | None = None,
     checkpoints: Iterable[int] | bool = False,
+    remedy: bool = True,
     prob: float = 0.9,
     draws: int | None = None,
     chains: int = 4,
@@ -65,6 +66,8 @@ def compare(
     checkpoints
         Round counts at which to repeat the comparison, or True for 100, 200, 500, 1,000, ...
         The result then has `history` and `trusted_from`.
+    remedy
+        Whether to look for one. Where it needs many splines, that takes longer than the verdict.
     prob
         The mass of the intervals. It does not affect the verdict.
     draws, chains, progress
@@ -77,6 +80,7 @@ def compare(
     rows, prob = unpack(log), validate.number("prob", prob, high=1)
     rows = replace(rows, propensity=logged_propensity(log))
     subject = Subject.of(log, rows, prior, half_life)
+    remedy = validate.flag("remedy", remedy)
     sampling = Sampling(seed, draws, chains, progress and checkpoints is False)
 
     def at(rounds: int) -> Comparison:
@@ -85,7 +89,7 @@ def compare(
             part = replace(part, weight=log_weights(log, subject.half_life, rounds))
         with runtime.serial_blas():
             examination = Examination(log, part, Request(reference, sensor, sampling, {}), prob)
-            return _compare(log, examination, subject, with_remedy=rounds == len(rows))
+            return _compare(log, examination, subject, remedy and rounds == len(rows))
 
     if checkpoints is False:
         return at(len(rows))

@@ -117,6 +117,7 @@ def _add_check(check: argparse.ArgumentParser) -> None:
     add("--draws", type=int, metavar="N", help="in each MCMC chain; default: 1,000 or more")
     add("--reference", metavar="FAMILY", help="such as student_t; by default the residuals decide")
     add("--measurement-error", type=listed, metavar="A=SD,B=SD", help="the features' error SDs")
+    add("--no-remedy", action="store_true", help="do not look for a belief that passes")
     add("--checkpoints", action="store_true", help="also find the round from which it is adequate")
 
 

@@ -33,6 +33,7 @@ class Kind(NamedTuple):
     rounds: tuple[int, int] = 3000, 12_000
     curable: bool = False  # whether some belief can mend it
     short: bool = False  # whether it is too short to test, at the smaller size
+    searches: float = np.inf  # the logs on which a remedy is looked for, where that is slow
 
 
 class Table:

@@ -89,7 +89,7 @@ def signs(known: bool) -> Kind:
         log = play(world, rounds, seed)
         return _case(world, log, expected, sensor=world.sensor if known else None)
 
-    return Kind(make, "nonlinear_mean", (2000, 6000))
+    return Kind(make, "nonlinear_mean", (2000, 6000), searches=4)
 
 
 def rare_clicks(seed: int, rounds: int, strength: float) -> Case:

@@ -54,6 +54,7 @@ def check(options: Namespace) -> Output:
         half_life=options.half_life,
         checkpoints=options.checkpoints,
         draws=options.draws,
+        remedy=not options.no_remedy,
     )
     reading, notes = _how_read(log)
 
