@@ -39,6 +39,7 @@ from .presentation.plots.runs import plot_decision_rate as plot_decision_rate
 from .presentation.plots.runs import plot_narrowing as plot_narrowing
 from .presentation.plots.runs import plot_regret as plot_regret
 from .presentation.plots.runs import plot_theory as plot_theory
+from .presentation.plots.values import plot_path as plot_path
 from .presentation.plots.values import plot_values as plot_values
 from .presentation.report import write_report as write_report
 from .storage.results import load as load

@@ -11,6 +11,7 @@ from bayesbandit import validate
 from bayesbandit.checks import thresholds
 from bayesbandit.checks.findings import Columns, Finding
 from bayesbandit.checks.scores import Residuals, ScoreTest
+from bayesbandit.logs.repeats import sorted_within_arms
 from bayesbandit.offline.problem import Problem
 from bayesbandit.validate import Array
 
@@ -70,10 +71,7 @@ def where(problem: Problem) -> tuple[Array, Array, Array]:
 
 def sorted_by_reward(problem: Problem) -> bool:
     """Whether every arm's rewards are in order, so that the rows' order cannot be that of time."""
-    action = problem.rows.action
-    steps = np.diff(problem.r[order := np.argsort(action, kind="stable")])
-    steps = steps[np.diff(action[order]) == 0]
-    return bool(steps.any() and ((steps >= 0).all() or (steps <= 0).all()))
+    return sorted_within_arms(problem.rows.action, problem.r)
 
 
 def _drift(problem: Problem, residuals: Residuals) -> Option | None:

@@ -1,5 +1,6 @@
 """Estimate what other policies would have earned."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -7,19 +8,27 @@ import xarray as xr
 
 from bayesbandit import runtime, validate
 from bayesbandit.errors import InputError
-from bayesbandit.evaluation import estimators, learned, models, targets
-from bayesbandit.evaluation.estimators import Sample
-from bayesbandit.evaluation.overlap import overlap
+from bayesbandit.evaluation import learned, monitoring, segments, targets
+from bayesbandit.evaluation.assumptions import assumptions
+from bayesbandit.evaluation.estimators import Contrast
+from bayesbandit.evaluation.judge import ESTIMATORS, Judge
+from bayesbandit.evaluation.prepared import Prepared
 from bayesbandit.evaluation.propensities import logged_propensities
-from bayesbandit.logs.schema import unpack
+from bayesbandit.logs.schema import Rows, unpack
 from bayesbandit.online.beliefs.belief import Belief, as_belief
 from bayesbandit.online.beliefs.prior import Prior
-from bayesbandit.robust import rare_events
 from bayesbandit.validate import Array
 from bayesbandit.version import __version__
 
-ESTIMATORS = "adaptive", "inverse_propensity", "self_normalised", "model"
 MAX_PAIRS = 2 * 10**8  # rounds × arms: 1.6 GB an array
+# The variables with dimensions of their own, by the first word of their names
+_DIMENSIONS = {
+    "estimate": ("estimator",),
+    "largest": ("rank",),
+    "path": ("look",),
+    "allocation": ("arm",),
+    "profile": ("arm", "feature"),
+}
 
 
 def evaluate(
@@ -28,6 +37,9 @@ def evaluate(
     prob: float = 0.9,
     *,
     baseline: Any = None,
+    by: Any = None,
+    anytime: bool = False,
+    horizon: int | None = None,
     prior: Belief | Prior | None = None,
     fit: xr.DataTree | None = None,
     seed: int | None = None,
@@ -40,14 +52,24 @@ def evaluate(
     log
         With `propensity`, unless it is a whole log from `simulate` or an agent.
     target
-        - An arm's label, or "uniform".
+        - An arm's label, "uniform", or "logged" for the policy that made the log.
         - Probabilities (arm,) or (time, arm), or an arm for each time.
         - A function from one round's `y`, intercept included, to an arm or to probabilities.
-        - "greedy", `Greedy(prior)`, or the result of `posterior` or `fit`: play its best arm. If it
-          has seen this log, it is fitted again to the first half, and judged on the second.
+        - "greedy", `Greedy(prior)`, or the result of `posterior` or `fit`: play its best arm. Or an
+          `Agent`, as it stands. If it has seen this log, it learns again from half of the log, and
+          is judged on the rest.
         - A dict of those by name. By default, every arm and "uniform".
     baseline
         Another target. The result is then the difference from it.
+    by
+        A feature, for an answer within each of its levels: its categories, its few values, or else
+        its quartiles. Or a label for each time.
+    anytime
+        Give intervals that hold however often you look, and their path. Without this, they are for
+        one look.
+    horizon
+        With `anytime`: the rounds at which the interval is to be tightest, 3,000 by default. Choose
+        it before the first look, and keep it.
     prior
         The reward model: a `Belief` or a `Prior`, `Prior()` by default.
     fit
@@ -58,122 +80,123 @@ def evaluate(
     Returns
     -------
     xr.Dataset
-        With the dimension `target`, unless there is just one:
+        With the dimension `target`, unless there is just one, and `level` if there is `by`:
 
-        - `value`, `lower`, `upper` and `se`: doubly robust with adaptive weights. They are NaN if
-          the log cannot support an answer; `supported` is then False, and `reason` says why.
+        - `value`, `lower`, `upper` and `se`: doubly robust, allowing for units and for shocks in
+          time. They are NaN if the log cannot support an answer; `supported` is then False, and
+          `reason` says why. `caution` says what else to know about an answer.
         - `estimate`, `estimate_lower` and `estimate_upper` (estimator): that one, "adaptive",
-          beside "inverse_propensity", "self_normalised" and "model".
-        - `ess`, the effective sample size; `unexplored`, the share of the target that the log
-          hardly tried; and `largest_weight` (rank), with the `largest_weight_time` of each.
+          beside "inverse_propensity", "self_normalised" and "model"; and `estimators_agree`.
+        - `judged_rounds`; `ess`, the effective sample size; `unexplored`, the share of the target
+          that the log hardly tried; and `largest_weight` (rank), with `largest_weight_time`.
+        - If a target has learned: `allocation` (arm), the share of rounds that it sends to each
+          arm; `profile` (arm, feature), their mean features; and `rule`, a summary in words.
+        - With `anytime`: `path_value`, `path_lower` and `path_upper` (look), after so many rewarded
+          rounds; and `first_exclusion`, the first round whose interval excluded 0, or NaN.
 
         The attribute `assumptions` says what the answer rests on.
+
+    Examples
+    --------
+    >>> from bayesbandit import read_log
+    >>> import pandas as pd
+    >>> trial = pd.DataFrame({"arm": ["a", "b"] * 200, "reward": [0, 1, 1, 1, 0, 0, 0, 1] * 50})
+    >>> gain = evaluate(read_log(trial, propensity=0.5), "b", baseline="a")
+    >>> print(f"{gain.value:.2f}, from {gain.lower:.2f} to {gain.upper:.2f}")
+    0.50, from 0.43 to 0.57
     """
     rows, prob = unpack(log), validate.number("prob", prob, high=1)
-    belief, seed = as_belief(prior), validate.seed(seed)
+    belief, seed, anytime = as_belief(prior), validate.seed(seed), validate.flag("anytime", anytime)
+    if horizon is not None and not anytime:
+        raise InputError("horizon tunes an interval that holds at any time, so it needs anytime")
+    horizon = monitoring.HORIZON if horizon is None else validate.whole("horizon", horizon)
     if len(rows) * len(rows.arms) > MAX_PAIRS:
         raise InputError(f"rounds × arms are past the limit of {MAX_PAIRS:,}")
     if len(rows) < 2:
         raise InputError("evaluate needs at least two rewarded rounds")
+    belief.check_rewards(rows.reward)
     several = targets.named_targets(target, rows)
     named = several or {targets.describe(target): target}
     named = {name: targets.resolve(given, rows) for name, given in named.items()}
     rival = targets.resolve(baseline, rows)
-    first = max(learned.training_rounds(given, rows) for given in (*named.values(), rival))
-    judged = slice(first, None)
 
-    def weights(given: Any) -> Array:
-        result = targets.probabilities(given, rows, seed, progress)
-        return result if len(result) == 1 else result[judged]
+    # What the user gives for each round follows the rows as they came.
+    in_time = _in_time(rows)
+    levels = None if by is None else segments.levels(log, rows, by)[in_time]
+    ordered = log if isinstance(in_time, slice) else log.isel(time=in_time)
+    timed = rows.take(in_time)
+    stamps = ordered["timestamp"].values if "timestamp" in ordered else timed.time
+    propensities = logged_propensities(ordered, timed, progress)
+    prepared = Prepared(timed, propensities, stamps, belief, fit, anytime)
+    masks = [None] if levels is None else [levels == level for level in levels.categories]
+    judges: dict[frozenset[int | None], list[Judge]] = {}
+    split = cache(prepared.split)
 
-    other = None if baseline is None else weights(rival)
-    propensities, results = logged_propensities(log, rows, progress), []
+    def probabilities(given: Any) -> tuple[Array | None, int | None]:
+        """With the rounds that it was trained on, as `learned.training_rounds` counts them."""
+        if given is targets.LOGGED:
+            return None, 0
+        if not isinstance(given, learned.KINDS):
+            fixed = targets.probabilities(given, rows)
+            return fixed if len(fixed) == 1 else fixed[in_time], 0
+        first = learned.training_rounds(given, timed)
+        training = timed.take(split(None).training) if first is None else None
+        return learned.probabilities(given, timed, training, seed, progress), first
+
+    describe, results = any(isinstance(given, learned.KINDS) for given in named.values()), []
     with (
         runtime.serial_blas(),
         runtime.progress_bar(len(named), "evaluating", " targets", progress) as bar,
     ):
-        predicted = models.predictions_from_the_past(rows, belief)[judged]
-        action, reward = rows.action[judged], rows.reward[judged]
-        sample = Sample(action, reward, propensities.take(judged), predicted, rare_events(reward))
-        valuer = (
-            models.closed_valuer(rows, belief, judged)
-            if fit is None
-            else models.fitted_valuer(fit, rows.take(judged))
-        )
+        other, other_first = (None, 0) if baseline is None else probabilities(rival)
         for given in named.values():
-            results.append(
-                _estimate(sample, valuer, weights(given), other, rows.time[judged], prob)
-            )
+            own, first = probabilities(given)
+            if (key := frozenset({first, other_first} - {0})) not in judges:
+                unseen = prepared.unseen([split(each) for each in key])
+                judges[key] = [Judge(prepared, unseen, mask, prob, horizon) for mask in masks]
+            sides = ((1, own),) if baseline is None else ((1, own), (-1, other))
+            contrast = Contrast(sides, len(rows.arms))
+            results.append([judge.figures(contrast, describe) for judge in judges[key]])
             bar.update()
+        every = [judge for each in judges.values() for judge in each]
+        assumed = assumptions(prepared, every, log.sizes.get("pending", 0))
 
-    attrs = {
+    coords: dict[str, Any] = {"target": list(named), "estimator": list(ESTIMATORS)}
+    coords |= rows.coords if describe else {}
+    coords |= {"look": monitoring.looks(len(rows))} if anytime else {}
+    result = _labelled(results).assign_coords(coords)
+    result.attrs = {
         "prob": prob,
-        "rounds": len(rows) - first,
-        "assumptions": _assumptions(
-            propensities.every is not None, first, log.sizes.get("pending", 0)
-        ),
+        "rounds": int(result["judged_rounds"].sum("level").max()),
+        "looks": "any" if anytime else "one",
+        "assumptions": assumed,
         "version": __version__,
-    } | ({} if baseline is None else {"baseline": targets.describe(baseline)})
-    result = _labelled(results, list(named)).assign_attrs(attrs)
+    }
+    result.attrs |= {} if baseline is None else {"baseline": targets.describe(baseline)}
+    result.attrs |= {"horizon": horizon} if anytime else {}
+    if levels is None:
+        result = result.isel(level=0)
+    else:
+        result = result.assign_coords(level=list(levels.categories))
+        result.attrs["by"] = by if isinstance(by, str) else str(getattr(by, "name", "") or "level")
     return result if several else result.isel(target=0)
 
 
-def _labelled(results: list[dict[str, Any]], targets: list[str]) -> xr.Dataset:
-    extra = {"estimate": ("estimator",), "largest": ("rank",)}
-    dims = {name: ("target", *extra.get(name.split("_")[0], ())) for name in results[0]}
-    variables = {name: (dims[name], np.array([each[name] for each in results])) for name in dims}
-    return xr.Dataset(variables, {"target": targets, "estimator": list(ESTIMATORS)})
+def _in_time(rows: Rows) -> slice | Array:
+    """The rows in the order of their `time`, which a log keeps when it is sorted or shuffled."""
+    if rows.time.dtype.kind not in "iufMm" or (rows.time[1:] >= rows.time[:-1]).all():
+        return slice(None)
+    return np.argsort(rows.time, kind="stable")
 
 
-def _estimate(
-    sample: Sample,
-    valuer: models.Valuer,
-    target: Array,
-    baseline: Array | None,
-    time: Array,
-    prob: float,
-) -> dict[str, Any]:
-    weights = target if baseline is None else target - baseline
-    shares = estimators.stabilisers(sample, weights)
-    checked, (values, var) = overlap(sample, weights, shares), valuer(weights)
-    adaptive, se = estimators.adaptive(sample, weights, shares, prob)
-    table = np.array(
-        [
-            adaptive,
-            estimators.inverse_propensity(sample, weights, prob),
-            estimators.self_normalised(sample, target, baseline, prob),
-            estimators.normal_interval(values.mean(), var + values.var() / len(values), prob),
-        ]
+def _labelled(results: list[list[dict[str, Any]]]) -> xr.Dataset:
+    """From each target's figures in each level."""
+    return xr.Dataset(
+        {
+            name: (
+                ("target", "level", *_DIMENSIONS.get(name.split("_")[0], ())),
+                np.array([[figures[name] for figures in each] for each in results]),
+            )
+            for name in results[0][0]
+        }
     )
-    if checked.problem:
-        table[0], table[:, 1:], se = np.nan, np.nan, np.nan
-    return {
-        **dict(zip(("value", "lower", "upper"), table[0], strict=True)),
-        "se": se,
-        "supported": not checked.problem,
-        "reason": checked.problem,
-        **dict(zip(("estimate", "estimate_lower", "estimate_upper"), table.T, strict=True)),
-        "ess": checked.ess,
-        "unexplored": checked.unexplored,
-        "largest_weight": np.abs(sample.ratio(weights)[checked.largest]),
-        "largest_weight_time": time[checked.largest],
-    }
-
-
-def _assumptions(rebuilt: bool, training: int, pending: int) -> str:
-    sentences = [
-        "The observations and each arm's rewards keep one distribution throughout the log."
-    ]
-    if not rebuilt:
-        sentences.append(
-            "Only the played arm's propensity is known. It is taken as right, the rounds as being "
-            "in the order played, and the policy as changing slowly. A small unexplored share "
-            "cannot be told from noise."
-        )
-    if training:
-        sentences.append(
-            f"The first {training:,} rounds trained a target, so only later ones judge."
-        )
-    if pending:
-        sentences.append(f"The {pending:,} pending rewards are like those that have arrived.")
-    return " ".join(sentences)

@@ -8,6 +8,7 @@ import xarray as xr
 
 from bayesbandit import validate
 from bayesbandit.errors import InputError
+from bayesbandit.evaluation import order
 from bayesbandit.grouping import chunks, entry
 from bayesbandit.links import LINKS
 from bayesbandit.logs.schema import Rows, positions
@@ -18,6 +19,7 @@ from bayesbandit.validate import Array
 
 # The reward model is fitted again whenever the log has grown by this factor, and a few rounds.
 GROWTH, LEAST_GROWTH = 1.3, 4
+FOLDS = 5  # Each model then has most of the rounds, and all cost about as much as those above.
 SLOPE_STEP = 1e-6  # of the finite difference through a link
 DRAWS, MOST_PAIRS = 200, 50_000  # for a fit's value: its draws, and its rounds × arms
 
@@ -42,16 +44,32 @@ def predictions_from_the_past(rows: Rows, belief: Belief) -> Array:
     """(round, arm): each round's expected rewards, from earlier rounds only."""
     predicted, first = np.full((len(rows), len(rows.arms)), rows.reward[0]), 1
     while first < len(rows):
-        last, past = int(first * GROWTH) + LEAST_GROWTH, rows.take(slice(first))
-        means = plug_in_means(belief.solve(past), rows.take(slice(first, last)))
-        # A wild feature would otherwise give a wild prediction.
-        predicted[first:last], first = means.clip(past.reward.min(), past.reward.max()), last
+        new = slice(first, int(first * GROWTH) + LEAST_GROWTH)
+        predicted[new] = _predictions(belief, rows.take(slice(first)), rows.take(new))
+        first = new.stop
     return predicted
 
 
-def closed_valuer(rows: Rows, belief: Belief, judged: slice) -> Valuer:
-    """Under the closed form of all `rows`, at the observations of the `judged` ones."""
-    closed, rows = belief.solve(rows), rows.take(judged)
+def cross_fitted_predictions(rows: Rows, belief: Belief, group: Array | None) -> Array:
+    """(round, arm): each round's expected rewards, from the other folds (Chernozhukov et al. 2018,
+    Econometrics Journal 21:C1). They do not depend on the order of the rows."""
+    predicted, canonical = np.empty((len(rows), len(rows.arms))), order.canonical(rows)
+    fold, ordered = order.folds(canonical, group, FOLDS)[canonical], rows.take(canonical)
+    for each in range(min(FOLDS, len(rows))):
+        parts = ordered.take(fold != each), ordered.take(fold == each)
+        predicted[canonical[fold == each]] = _predictions(belief, *parts)
+    return predicted
+
+
+def _predictions(belief: Belief, seen: Rows, new: Rows) -> Array:
+    # They are for the population, so effects of units would cost much time and change little.
+    seen = seen if belief.units else replace(seen, unit=None)
+    # A wild feature would otherwise give a wild prediction.
+    return plug_in_means(belief.solve(seen), new).clip(seen.reward.min(), seen.reward.max())
+
+
+def closed_valuer(closed: Approximation, rows: Rows) -> Valuer:
+    """Under a closed form, at the observations of `rows`."""
     means, linear, slope = plug_in_means(closed, rows), closed.linear_predictor(rows.y), 1.0
     if closed.link != "identity":
         slope = (LINKS[closed.link].inverse(linear + SLOPE_STEP) - means) / SLOPE_STEP

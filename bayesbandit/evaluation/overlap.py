@@ -33,10 +33,10 @@ def overlap(sample: Sample, weights: Array, shares: Array) -> Overlap:
     if not used.size:  # a policy against itself
         return Overlap(float(len(ratio)), 0.0, top, "")
     mass = np.broadcast_to(np.abs(weights[:, used]), (len(ratio), len(used)))
-    carried, whole = shares * ratio, max(shares @ mass.sum(1), 1e-300)
+    carried, whole = shares * ratio, max(float(shares @ mass.sum(1)), 1e-300)
     # In a difference, neither policy may hide behind the other's rounds.
     sides = (signed > 0, signed < 0) if (weights < 0).any() else (True,)
-    ess = min(_effective(carried * side) for side in sides)
+    ess = min(effective(carried * side) for side in sides)
     if (every := sample.propensities.every) is not None:
         thin = shares[:, None] * mass > THIN * every[:, used]
         unexplored = surely = shares @ (mass * thin).sum(1) / whole
@@ -44,25 +44,31 @@ def overlap(sample: Sample, weights: Array, shares: Array) -> Overlap:
     else:
         # Importance weights average to the mass that was explored, up to their own noise.
         explored = carried.sum() / whole
-        noise = NOISE_SDS * np.linalg.norm(carried - shares * mass.sum(1)) / whole
+        noise = NOISE_SDS * sample.dependence.noise(carried - shares * mass.sum(1)) / whole
         never = np.bincount(sample.action, minlength=weights.shape[1])[used] == 0
         known = shares @ mass[:, never].sum(1) / whole
         unexplored, surely = max(1 - explored, known), max(1 - explored - noise, known)
         excess = explored - 1 - noise
 
-    events = np.inf if sample.events is None else _effective(carried * sample.events)
+    events = np.inf if sample.events is None else effective(carried * sample.events)
     problem = ""
     if surely > MOST_UNEXPLORED:
         problem = f"the log hardly explored {unexplored:.0%} of what the target would play"
+        if every is None and known <= MOST_UNEXPLORED:
+            problem += ", or else its propensities are too large"
     elif ess < LEAST_ESS:
         problem = f"the effective sample is {ess:.1f} rounds, and {LEAST_ESS:g} are needed"
     elif excess > MOST_UNEXPLORED:
-        problem = f"the propensities look too small: weights are {explored:.2f} times their due"
+        problem = (
+            f"the propensities look too small: weights are {explored:.2f} times their due. Each "
+            "must be the played arm's, among the arms that the log has"
+        )
     elif events < LEAST_EVENTS:
         problem = f"there are {events:.1f} effective events, and {LEAST_EVENTS:g} are needed"
-    return Overlap(ess, float(unexplored), top, problem)
+    # A shortfall within the noise says nothing.
+    return Overlap(ess, float(unexplored if problem else surely), top, problem)
 
 
-def _effective(weights: Array) -> float:
+def effective(weights: Array) -> float:
     """Kish's effective sample size."""
     return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0

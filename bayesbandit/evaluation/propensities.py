@@ -21,7 +21,7 @@ class Propensities(NamedTuple):
     played: Array  # (round,)
     every: Array | None  # (round, arm)
 
-    def take(self, rounds: slice) -> "Propensities":
+    def take(self, rounds: slice | Array) -> "Propensities":
         """Some of the rounds."""
         return Propensities(self.played[rounds], None if self.every is None else self.every[rounds])
 
@@ -29,19 +29,24 @@ class Propensities(NamedTuple):
 def logged_propensities(log: xr.Dataset, rows: Rows, progress: bool) -> Propensities:
     """The log's own `propensity` if it has one. Otherwise, those of a replay that reproduces it."""
     if "propensity" in log:
-        if log["propensity"].dims != ("time",) or log["propensity"].dtype.kind not in "biuf":
-            raise InputError("propensity must be one number for each time: the played arm's")
-        played = log["propensity"].values.astype(float)
+        given = log["propensity"]
+        if given.dims not in ((), ("arm",), ("time",)) or given.dtype.kind not in "biuf":
+            raise InputError(
+                "propensity must be one number for each time, which is the played arm's; one for "
+                "each arm; or one for all"
+            )
+        played = given.values[rows.action] if given.dims == ("arm",) else given.values
+        played = np.broadcast_to(played, len(rows)).astype(float)
         refuse(np.isnan(played), rows.time, "the propensity is missing")
         refuse(
             (played <= 0) | (played > 1 + ROUNDING), rows.time, "the propensity is not in (0, 1]"
         )
-        every = _replayed(log, rows, progress)
+        every = _replayed(log, rows, progress) if given.dims == ("time",) else None
         return Propensities(played, None if every is None or np.isnan(every).any() else every)
     if (every := _replayed(log, rows, progress)) is None:
         raise InputError(
             "the log has no propensity, and its policy cannot be replayed from its first round. "
-            "Name the column of the played arm's probability with read_log(propensity=...), or "
+            "Give read_log(propensity=...) the played arm's column or a trial's allocation, or "
             "evaluate the whole of a simulated log"
         )
     if np.isnan(every).any():

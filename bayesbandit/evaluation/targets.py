@@ -12,11 +12,12 @@ from bayesbandit import validate
 from bayesbandit.errors import InputError
 from bayesbandit.evaluation import learned
 from bayesbandit.logs.schema import Rows, positions, refuse
+from bayesbandit.online.agent.agent import Agent
 from bayesbandit.online.policies.policies import Greedy, Policy, Uniform
-from bayesbandit.online.policies.probabilities import shares, with_floor
 from bayesbandit.validate import Array
 
 _LABEL = str | Real | np.generic
+LOGGED = "logged"  # the policy that made the log
 
 
 def named_targets(target: Any, rows: Rows) -> dict[str, Any] | None:
@@ -41,6 +42,8 @@ def describe(target: Any) -> str:
         return str(target)
     if isinstance(target, Uniform):
         return "uniform"
+    if isinstance(target, Agent):
+        return "agent"
     if isinstance(target, learned.KINDS) or hasattr(target, "verdict"):
         return "greedy"
     name = getattr(target, "__name__", "")
@@ -53,27 +56,24 @@ def resolve(target: Any, rows: Rows) -> Any:
         return target.closed if hasattr(target, "verdict") else target
     if target in (arms := rows.arms.tolist()):
         return np.eye(1, len(arms), arms.index(target))[0]
-    if target not in ("uniform", "greedy"):
+    if target not in ("uniform", "greedy", LOGGED):
         raise InputError(
-            f"the target {validate.plain(target)!r} is not 'uniform', 'greedy' or one of the arms: "
-            f"{validate.listing(arms)}"
+            f"the target {validate.plain(target)!r} is not 'uniform', 'greedy', 'logged' or one of "
+            f"the arms: {validate.listing(arms)}"
         )
-    return Uniform() if target == "uniform" else Greedy()
+    return {"uniform": Uniform(), "greedy": Greedy()}.get(str(target), LOGGED)
 
 
-def probabilities(target: Any, rows: Rows, seed: int, progress: bool) -> Array:
-    """(round, arm) for a resolved target. The first axis has length 1 if they never change."""
+def probabilities(target: Any, rows: Rows) -> Array:
+    """(round, arm) for a resolved target that has not learned. The first axis has length 1 if they
+    never change."""
     offered = np.ones((1, len(rows.arms)), bool) if rows.available is None else rows.available
     if isinstance(target, Uniform):
         return offered / offered.sum(1, keepdims=True)
-    if isinstance(target, learned.KINDS):
-        best = shares(np.where(offered, learned.means(target, rows, seed, progress), -np.inf))
-        floor = target.rule(len(rows.arms), 1).floor if isinstance(target, Greedy) else 0
-        return with_floor(best, offered, floor)
     if isinstance(target, Policy):
         raise InputError(
-            f"{type(target).__name__} is not a fixed policy that a log can judge. Give "
-            "probabilities, such as those of an agent that has not seen this log, or use simulate"
+            f"{type(target).__name__} is not a fixed policy that a log can judge. Give an Agent, "
+            "which is judged as it stands, or use simulate"
         )
     return _given(_answers(target, rows) if callable(target) else target, rows, callable(target))
 

@@ -121,16 +121,25 @@ def _add_check(check: argparse.ArgumentParser) -> None:
 def _add_evaluate(evaluate: argparse.ArgumentParser) -> None:
     _add_log(evaluate, "evaluate")
     add = evaluate.add_argument_group("the evaluation").add_argument
-    add("--propensity", metavar="COL", help="default: propensity")
+    add(
+        "--propensity",
+        metavar="COL",
+        help="default: propensity; for a trial, a number such as 0.5, or A=0.6,B=0.4",
+    )
     add(
         "--target",
         action="append",
         default=[],
         metavar="A,B",
-        help="arms, uniform or greedy; may be repeated; default: each arm, and uniform",
+        help="arms, uniform, greedy or logged; may be repeated; default: each arm, and uniform",
     )
     add("--baseline", metavar="A", help="give each target's difference from this one")
+    add("--by", metavar="FEATURE", help="answer within each of its levels")
     add("--prob", type=float, default=0.9, help="the intervals' mass; default: 0.9")
+    add("--anytime", action="store_true", help="intervals that hold however often you look")
+    add(
+        "--horizon", type=int, metavar="N", help="rounds at which those are tightest; default: 3000"
+    )
 
 
 def _add_reproduce(add: Callable[..., Any]) -> None:

@@ -4,24 +4,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from bayesbandit.checks.findings import Finding
 from bayesbandit.checks.shape_free.excess import Excess
 from bayesbandit.checks.shape_free.sandwich import Sandwich
 from bayesbandit.checks.structure import sorted_by_reward
+from bayesbandit.logs.repeats import copied_rows, equal_features
 from bayesbandit.logs.schema import Rows
 from bayesbandit.offline.problem import Problem
 from bayesbandit.validate import Array
 
 UNITS, COPIES, FEATURES, TIME = "units", "copies", "features", "time"
-LEAST_REPEATED = 0.05  # the share of rounds that repeat an earlier one, below which none matters
 # Fewer distinct observations are the cells of a table, and not people. Indicators alone make many.
 FEWEST_VECTORS, FEWEST_CELLS = 8, 50
-FEWEST_DISTINCT = 12  # rows. That each occurs an even number of times has a chance of 2⁻¹².
-MOST_COPIES = 20  # A reward that occurs more often is a price or a level.
-ISOLATED = 20  # times the rewards' resolution: from so far apart, chance makes few ties
-EXACT_COPIES = 0.95  # of the rounds with equal features, for those to be called copies
 FEWEST_STRETCHES, GROWTH, SHORTEST_STRETCH = 10, 3, 6  # 10, 30, 90, ... of at least 6 rounds
 MOST_STRETCHES = 1000  # These measure a variance to within 5%, shorter shocks' share included.
 
@@ -78,18 +73,11 @@ def _units(problem: Problem) -> Iterator[Grouping]:
 
 def _repeats(rows: Rows) -> Iterator[Grouping]:
     """Copies of a row, and rounds with equal features."""
-    mix = np.random.default_rng(0).random(len(rows.features))  # Equal rows have equal projections.
-    vector = pd.factorize(np.vecdot(rows.chosen, mix / np.abs(rows.chosen).max(0).clip(1e-200)))[0]
-    vectors, enough = vector.max() + 1, (1 - LEAST_REPEATED) * len(rows)
-    if vectors > enough:
+    if (vector := equal_features(rows)) is None:
         return
-    cell = pd.factorize(vector * len(rows.arms) + rows.action)[0]
-    values, value = np.unique(rows.reward, return_inverse=True)
-    same = pd.factorize(cell * len(values) + value)[0]
-    # Where features nearly name a row, and such rows agree in all else too, they are copies.
-    exact = len(rows) - same.max() - 1 >= EXACT_COPIES * (len(rows) - vectors)
-    copies = same if exact and vectors * MOST_COPIES > len(rows) else _copies(same, values, value)
-    if (distinct := copies.max() + 1) <= enough:
+    vectors = vector.max() + 1
+    if (copies := copied_rows(rows, vector)) is not None:
+        distinct = copies.max() + 1
         detail = f"{len(rows) - distinct:,} of the {len(rows):,} rows are copies of others"
         yield Grouping(COPIES, copies, Finding("duplicated_rows", detail))
     examples = rows.chosen[np.unique(vector, return_index=True)[1][:FEWEST_CELLS]]
@@ -100,22 +88,6 @@ def _repeats(rows: Rows) -> Iterator[Grouping]:
             "smooth bend explains"
         )
         yield Grouping(FEATURES, vector, Finding("repeated_units", detail, about=FEATURES))
-
-
-def _copies(same: Array, values: Array, value: Array) -> Array:
-    """Groups of rows that are the `same` by more than chance, where features alone repeat anyway.
-
-    Either every row occurs a multiple of times, or a reward is tied although it is far from all
-    others and occurs in no other kind of row.
-    """
-    count, rows = np.bincount(same), np.arange(len(same))
-    if len(count) >= FEWEST_DISTINCT and (times := np.gcd.reduce(count)) > 1:
-        rows[np.argsort(same, kind="stable")] = rows // times
-        return rows
-    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
-    isolated = np.minimum(gaps[1:], gaps[:-1]) > ISOLATED * gaps.min()
-    copied = isolated[value] & (np.bincount(value)[value] == count[same])
-    return pd.factorize(np.where(copied & (count[same] <= MOST_COPIES), -1 - same, rows))[0]
 
 
 def _stretches(problem: Problem) -> Iterator[Grouping]:

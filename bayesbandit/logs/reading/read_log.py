@@ -11,7 +11,7 @@ import xarray as xr
 from bayesbandit import validate
 from bayesbandit.errors import InputError
 from bayesbandit.logs.design import Design, Input, Spelling
-from bayesbandit.logs.reading import units
+from bayesbandit.logs.reading import allocation, units
 from bayesbandit.logs.reading.columns import Columns, ask_for_features, pick_columns
 from bayesbandit.logs.reading.sources import open_table
 from bayesbandit.logs.reading.table import key
@@ -50,8 +50,11 @@ def read_log(
 
     Parameters
     ----------
-    arm, reward, propensity
-        The columns of the played arm, its reward, and the probability that it had.
+    arm, reward
+        The columns of the played arm, and of its reward.
+    propensity
+        The column of the probability that the played arm had. For a trial with a fixed allocation,
+        give the number that all arms had, such as 0.5, or a dict with one for each arm.
     features
         The columns known before the choice; "name*" matches several, and [] means none. If this is
         left out, the error lists the candidates. Text becomes indicators such as "city=Oslo".
@@ -94,7 +97,9 @@ def read_log(
     dayfirst = validate.optional_flag("dayfirst", dayfirst)
     if chosen is not None and round is None:
         raise InputError("chosen marks one of a round's rows, so it needs round")
-    roles = {"arm": arm, "reward": reward, "propensity": propensity, "time": time}
+    stated = allocation.is_stated(propensity)
+    roles = {"arm": arm, "reward": reward, "propensity": None if stated else propensity}
+    roles |= {"time": time}
     roles |= {"unit": None if unit is False else unit, "round": round, "chosen": chosen}
     table = open_table(source, [arm, reward], sheet, encoding)
     # People's identifiers are no reason to ask for features, even if they are not to be the unit.
@@ -105,6 +110,8 @@ def read_log(
     group, played = _rounds(columns, action, len(arms))
     spoiled = _spoiled(columns, group, len(played), missing)
     extras = _extras(columns, played, dayfirst)
+    if stated:
+        extras["propensity"] = allocation.by_arm(propensity, arms, round is None)[action[played]]
     order: Any = slice(None)  # which spares copying the columns, in the usual case
     if "timestamp" in extras or spoiled.any():
         order = np.argsort(extras.get("timestamp", np.zeros(len(played))), kind="stable")

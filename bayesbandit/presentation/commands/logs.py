@@ -1,8 +1,8 @@
 """The commands that take a user's log: `check` and `evaluate`."""
 
-import math
 import textwrap
 from argparse import Namespace
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from bayesbandit.errors import InputError
 from bayesbandit.logs.reading.table import key
 from bayesbandit.logs.schema import FOUND_UNIT
 from bayesbandit.presentation.cli import listed
-from bayesbandit.presentation.commands import output
+from bayesbandit.presentation.commands import output, values
 from bayesbandit.presentation.commands.output import Output
 from bayesbandit.storage import netcdf, results
 from bayesbandit.storage.posteriors import read_posterior
@@ -78,8 +78,9 @@ def check(options: Namespace) -> Output:
 
 def evaluate(options: Namespace) -> Output:
     """Read a log, estimate the targets' values, and write the forest plot and the results."""
-    out, paths = _destinations(options, plot="values.png", results="values.nc")
-    log = _read(options, propensity="propensity")
+    plots = {"plot": "values.png"} | ({"path": "path.png"} if options.anytime else {})
+    out, paths = _destinations(options, **plots, results="values.nc")
+    log = _read(Namespace(**vars(options) | _stated(options.propensity)), propensity="propensity")
     labels = log["arm"].values.tolist()
     arms = {key(arm): arm for arm in labels} | {str(arm): arm for arm in labels}
 
@@ -97,43 +98,31 @@ def evaluate(options: Namespace) -> Output:
         {name: find(name) for name in names} or None,
         options.prob,
         baseline=options.baseline and find(options.baseline),
+        by=options.by,
+        anytime=options.anytime,
+        horizon=options.horizon,
     )
-    picture = bb.plot_values(result)._repr_png_()
-    output.write(out, {paths["plot"]: picture, paths["results"]: results.encode(result)})
+    files = {paths["plot"]: bb.plot_values(result)._repr_png_()}
+    files |= {paths["path"]: bb.plot_path(result)._repr_png_()} if options.anytime else {}
+    output.write(out, files | {paths["results"]: results.encode(result)})
 
-    targets = {name: _record(result.sel(target=name)) for name in result.target.values.tolist()}
-    width, (reading, notes) = max(6, *map(len, targets)), _how_read(log)
-    lines = [
-        f"Mean reward{f' less that of {options.baseline}' if options.baseline else ''}, "
-        f"over {result.rounds:,} rounds:\n",
-        f"{'target':<{width}}{'value':>12}{f'{100 * options.prob:g}% interval':>26}{'ESS':>10}",
-    ]
-    for name, each in targets.items():
-        row = f"   cannot say: {each['reason']}"
-        if each["supported"]:
-            interval = f"{each['lower']:.4g} to {each['upper']:.4g}"
-            row = f"{each['value']:>12.4g}{interval:>26}{each['ess']:>10,.0f}"
-        lines.append(f"{name:<{width}}{row}")
-    lines += ["", wrap(f"Assumed: {result.assumptions}"), *notes]
+    targets, (reading, notes) = values.records(result), _how_read(log)
+    lines = [*values.lines(result, options.baseline), *notes]
     lines += [f"{name.capitalize()}: {path}" for name, path in paths.items()]
     record = {"targets": targets, **result.attrs, **reading} | {k: str(v) for k, v in paths.items()}
     return "\n".join(lines), record | (next(iter(targets.values())) if len(targets) == 1 else {})
 
 
-def _record(target: xr.Dataset) -> dict[str, Any]:
-    def plain(value: xr.DataArray) -> Any:
-        item = value.item()
-        return None if isinstance(item, float) and not math.isfinite(item) else item
-
-    names = "value", "lower", "upper", "se", "supported", "reason", "ess", "unexplored"
-    estimates = {
-        kind: plain(target.estimate.sel(estimator=kind)) for kind in target.estimator.values
-    }
-    weights = target.largest_weight.values.tolist()
-    return {n: plain(target[n]) for n in names} | {
-        "estimates": estimates,
-        "largest_weights": weights,
-    }
+def _stated(propensity: str | None) -> dict[str, Any]:
+    """The option as a fraction, or as one for each arm. Anything else names a column."""
+    pairs = [pair.rpartition("=") for pair in listed(propensity or "")]
+    try:
+        shares = {arm.strip(): float(Fraction(share)) for arm, _, share in pairs}
+    except (ValueError, ZeroDivisionError):
+        return {}
+    if not shares or (propensity or "").isdigit():
+        return {}
+    return {"propensity": shares[""] if len(pairs) == 1 and "" in shares else shares}
 
 
 def _destinations(options: Namespace, **names: str) -> tuple[Path, dict[str, Path]]:

@@ -1,23 +1,44 @@
-"""The forest plot of `evaluate`."""
+"""The plots of `evaluate`: a forest of values, and their paths."""
+
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from bayesbandit.errors import InputError
-from bayesbandit.presentation.plots.style import COLOURS, GUIDE, Figure, legend, panels, text
+from bayesbandit.presentation.plots.style import (
+    COLOURS,
+    GUIDE,
+    Figure,
+    legend,
+    panels,
+    rounds,
+    text,
+)
 
 MOST_WITH_ALL_ESTIMATORS, MOST = 8, 60
+MOST_PATHS = 12
+SHOWN_WIDTHS = 4  # of the last interval, on each side: the first ones would dwarf it
 
 
 def plot_values(result: xr.Dataset) -> Figure:
-    """Each target's value and interval, the highest first. A few targets get every estimator."""
+    """Each target's value and interval, the highest first, or else by level. A few of them get
+    every estimator.
+
+    Examples
+    --------
+    >>> import bayesbandit as bb
+    >>> log = bb.simulate(bb.World.random(seed=0), bb.Uniform(), 500, 1, 0, True).squeeze()
+    >>> figure = plot_values(bb.evaluate(log))
+    """
     if not isinstance(result, xr.Dataset) or "supported" not in result:
         raise InputError("plot_values needs the result of evaluate")
-    result = result if "target" in result.dims else result.expand_dims("target")
-    count = result.sizes["target"]
-    result = result.isel(target=np.argsort(-result.value.values, kind="stable")[:MOST])
+    levels, result = "level" in result.dims, _by_row(result)
+    count = result.sizes["row"]
+    order = np.arange(count) if levels else np.argsort(-result.value.values, kind="stable")
+    result = result.isel(row=order[:MOST])
     kinds = result.estimator.values[: None if count <= MOST_WITH_ALL_ESTIMATORS else 1]
-    rows = np.arange(result.sizes["target"])
+    rows = np.arange(result.sizes["row"])
     figure, (ax,) = panels(height=1.4 + len(rows) * (0.1 + 0.13 * len(kinds)))
     for at, (kind, colour, marker) in enumerate(zip(kinds, COLOURS, "osD^", strict=False)):
         estimates = result.sel(estimator=kind).where(result.supported)
@@ -48,13 +69,79 @@ def plot_values(result: xr.Dataset) -> Figure:
             color=GUIDE,
             style="italic",
         )
-    quantity = "Mean reward"
     if "baseline" in result.attrs:
         ax.axvline(0, color=GUIDE, ls="--", lw=1)
-        quantity += f" less that of {text(result.baseline)}"
-    ax.set_yticks(rows, [text(name) for name in result.target.values])
-    shown = f" (the highest {MOST} of {count:,})" * (count > MOST)
+    ax.set_yticks(rows, result.label.values)
+    shown = f" (the {'first' if levels else 'highest'} {MOST} of {count:,})" * (count > MOST)
     ax.set(ylim=(len(rows) - 0.5, -0.5))
-    figure.supxlabel(f"{quantity}, with {100 * result.prob:g}% intervals{shown}", fontsize="medium")
+    figure.supxlabel(_quantity(result) + shown, fontsize="medium")
     legend(figure, ax)
     return figure
+
+
+def plot_path(result: xr.Dataset) -> Figure:
+    """The result of `evaluate(anytime=True)` round by round, in a panel for each target and level.
+    For a difference, a line marks the first round whose interval excluded 0.
+
+    Examples
+    --------
+    >>> import bayesbandit as bb
+    >>> log = bb.simulate(bb.World.random(seed=0), bb.Uniform(), 500, 1, 0, True).squeeze()
+    >>> figure = plot_path(bb.evaluate(log, 1, baseline=0, anytime=True))
+    """
+    if not isinstance(result, xr.Dataset) or "path_value" not in result:
+        raise InputError("plot_path needs the result of evaluate(anytime=True)")
+    result = _by_row(result)
+    count = result.sizes["row"]
+    figure, axes = panels(min(count, MOST_PATHS), 3.6 if count == 1 else 2.6, columns=2)
+    for row, ax in enumerate(axes):
+        _draw_path(ax, result.isel(row=row))
+    shown = f" (the first {MOST_PATHS} of {count:,})" * (count > MOST_PATHS)
+    figure.suptitle(_quantity(result) + shown, fontsize="medium", wrap=True)
+    return figure
+
+
+def _draw_path(ax: Any, path: xr.Dataset) -> None:
+    look, title = path.look.values, path.label.item()
+    value, lower, upper = (path[f"path_{name}"].values for name in ("value", "lower", "upper"))
+    ax.fill_between(look, lower, upper, color=COLOURS[0], alpha=0.2, lw=0)
+    ax.plot(look, value, color=COLOURS[0], lw=1.4)
+    if (answered := np.flatnonzero(~np.isnan(value))).size:
+        last = answered[-1]
+        ax.plot(look[[last] * 2], (lower[last], upper[last]), "-_", color=COLOURS[0], clip_on=False)
+        reach = SHOWN_WIDTHS * (upper[last] - lower[last])
+        low, high = ax.get_ylim()
+        if reach:
+            ax.set_ylim(max(low, value[last] - reach), min(high, value[last] + reach))
+    if not path.supported:
+        title += "\nthe log cannot say" + " now" * bool(answered.size)
+    if "baseline" in path.attrs:
+        ax.axhline(0, color=GUIDE, ls="--", lw=1)
+        low, high = ax.get_ylim()
+        ax.set_ylim(min(low, -(high - low) / 10), max(high, (high - low) / 10))
+        if not np.isnan(first := path.first_exclusion.item()):
+            ax.axvline(first, color=COLOURS[1], lw=1.2)
+            title += f"\nfirst excluded 0 at round {first:,.0f}"
+    ax.set_title(title, fontsize="medium")
+    ax.set_xlim(0, look[-1])
+    rounds(ax)
+
+
+def _by_row(result: xr.Dataset) -> xr.Dataset:
+    """With one dimension, `row`, for the targets and their levels, and a `label` for each."""
+    dims = ["target", *["level"] * ("level" in result.coords)]
+    result = result.expand_dims([dim for dim in dims if dim not in result.dims])
+    several, result = result.sizes["target"] > 1, result.stack(row=dims, create_index=False)
+    labels = [text(name) for name in result.target.values]
+    if "level" in dims:
+        levels = (f"{text(result.attrs['by'])}: {text(level)}" for level in result.level.values)
+        labels = [f"{a}, {b}" if several else b for a, b in zip(labels, levels, strict=True)]
+    return result.assign_coords(label=("row", labels))
+
+
+def _quantity(result: xr.Dataset) -> str:
+    targets = set(result.target.values.tolist())
+    named = f" of {text(targets.pop())}" if "level" in result.coords and len(targets) == 1 else ""
+    less = f" less that of {text(result.baseline)}" if "baseline" in result.attrs else ""
+    looks = "at any time" if result.attrs.get("looks") == "any" else "for one look"
+    return f"Mean reward{named}{less}, with {100 * result.prob:g}% intervals {looks}"

@@ -1,0 +1,82 @@
+"""What the order of a log's rows means, and splits of them that do not depend on it."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc, pdtr
+
+from bayesbandit.evaluation.propensities import Propensities
+from bayesbandit.logs.repeats import projection, sorted_within_arms
+from bayesbandit.logs.schema import Rows
+from bayesbandit.validate import Array
+
+# A bandit's propensities change most at first, so the early stretches are the shortest.
+STRETCH_ENDS = np.array([1 / 64, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4])
+TESTED_ROUNDS = 20_000  # evenly spaced. A change that they miss is too small to matter.
+# Either mistake leaves the estimate sound, and costs only precision, so each is simply made rare.
+LEVEL = 1e-4
+FEWEST_SWITCHES = 0.5  # of those that the propensities imply, in a log that is not grouped by arm
+
+
+class Order(NamedTuple):
+    """Whether the rows are in the order played, and whether the estimate should use that."""
+
+    sorted_by: str  # "arm" or "reward", if they cannot be in that order
+    learning: bool  # The propensities changed, and the observations did not.
+    trending: bool  # The observations changed, so some rounds cannot stand in for others.
+
+
+def examine(rows: Rows, propensities: Propensities, group: Array | None) -> Order:
+    """`group` has the rounds that belong together, as a unit's do."""
+    played, replayed = propensities.played, propensities.every is not None
+    if not replayed and _grouped_by_arm(rows.action, played, group):
+        by_reward = sorted_within_arms(rows.action, rows.reward)
+        return Order("reward" if by_reward else "arm", False, False)
+    if not replayed and sorted_within_arms(rows.action, rows.reward):
+        return Order("reward", False, False)
+    some = rows.spaced(TESTED_ROUNDS)
+    trending = _changes(rows.y[some, 0] if rows.available is None else rows.chosen[some])
+    if replayed:
+        return Order("", bool(np.ptp(played)) and not trending, trending)
+    ranks = pd.Series(played[some]).groupby(rows.action[some]).rank(pct=True)
+    ranks -= ranks.groupby(rows.action[some]).transform("mean")
+    learning = _changes(ranks.to_numpy()[:, None].round(9)) and not trending
+    return Order("", learning and not sorted_within_arms(rows.action, played), trending)
+
+
+def canonical(rows: Rows) -> Array:
+    """The rows' positions, in an order that follows from their contents alone."""
+    return np.lexsort((rows.reward, projection(rows), rows.action))
+
+
+def folds(order: Array, group: Array | None, count: int) -> Array:
+    """(round,): its fold, dealt out in turn along `order`. A `group` stays whole, if each fold can
+    have one."""
+    rank = np.empty(len(order), np.int64)
+    rank[order] = np.arange(len(order))
+    if group is None or group.max() + 1 < count:
+        return rank % count
+    # By size, so that the folds are about equal, and then by contents.
+    turn = np.lexsort((np.bincount(group, rank), np.bincount(group)))
+    return np.argsort(turn)[group] % count
+
+
+def _grouped_by_arm(action: Array, played: Array, group: Array | None) -> bool:
+    """A round leaves the arm before it with a chance of about 1 − propensity. A unit may keep its
+    arm, so only the steps between units count."""
+    steps = slice(None) if group is None else np.diff(group) != 0
+    switches, expected = (np.diff(action) != 0)[steps].sum(), (1 - played[1:])[steps].sum()
+    return bool(switches < FEWEST_SWITCHES * expected and pdtr(switches, expected) < LEVEL)
+
+
+def _changes(columns: Array) -> bool:
+    """Whether the mean of any column differs between stretches: a one-way analysis of variance."""
+    columns = columns[:, np.ptp(columns, axis=0) > 0]
+    starts = np.unique(np.append(0, STRETCH_ENDS * len(columns)).astype(int))
+    if not columns.size or len(starts) < 2:
+        return False
+    columns = columns / np.abs(columns).max(0)
+    sums = np.add.reduceat((columns - columns.mean(0)) / columns.std(0), starts)
+    between = (1 / np.diff(starts, append=len(columns))) @ sums**2
+    return bool(chdtrc(len(starts) - 1, between.max()) < LEVEL / len(between))
