@@ -23,6 +23,7 @@ class Faults(NamedTuple):
 
     misread: str = ""
     imbalanced: tuple[str, ...] = ()
+    selected: bool = False  # whether the rounds were picked by their features
 
 
 class Answer(NamedTuple):
@@ -42,7 +43,7 @@ def answer(
     """The doubly robust estimate, checked against the one that uses no reward model. Unless
     `keep_model`, that one takes its place where the model does harm."""
     weights, dependence, cautions = contrast.weights, sample.dependence, []
-    checked = overlap(sample, weights, shares)
+    checked = overlap(sample, weights, shares, contrast.logged)
     robust = chosen = estimators.doubly_robust(sample, weights, shares, contrast.logged)
     free = estimators.self_normalised(sample, contrast, shares)
     if not robust.carried.any():  # as for a policy against itself
@@ -78,7 +79,11 @@ def answer(
     ends = Interval(value, min(lower, value - below), max(upper, value + above))
 
     problem = faults.misread or checked.problem
-    if faults.imbalanced and not faults.misread and (disagree or len(weights) > 1):
+    if (
+        faults.imbalanced
+        and not faults.misread
+        and (disagree or faults.selected or len(weights) > 1)
+    ):
         problem = (
             f"{_imbalance(faults)}. Leave out what was recorded after the choice, such as a later "
             "outcome; if nothing was, the propensities are wrong"

@@ -152,7 +152,8 @@ def _clustered(group: Array, influence: Array, shares: Array, carried: Array) ->
     noise, effect = np.bincount(group, carried**2), np.bincount(group, np.abs(carried)) ** 2
     parts = apart * noise / noise.sum() + max(variance - apart, 0) * effect / effect.sum()
     parts /= parts.sum() or 1
-    return Spread(variance, max(1 / (float(parts @ parts) or 1) - 1, 1))
+    dof = (1 - 1 / np.count_nonzero(noise)) / (float(parts @ parts) or 1)
+    return Spread(variance, max(float(dof), 1))
 
 
 def _long_run(influence: Array, stretches: int) -> Spread:

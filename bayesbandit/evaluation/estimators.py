@@ -16,7 +16,7 @@ UNSEEN = 1000  # A propensity counts as at least one over the rounds so far plus
 # The correction for skew is at most the first share of the interval's half-width, and counts as
 # strong from the second on.
 MOST_SHIFT, STRONG_SHIFT = 1 / 2, 1 / 5
-SURE_DOF = 20  # With fewer, a variance by unit is too noisy to be let shorten an interval.
+SURE_DOF = 5  # With fewer, a variance by unit is too noisy to be let shorten an interval.
 
 
 class Interval(NamedTuple):
@@ -37,6 +37,7 @@ class Sample(NamedTuple):
     events: Array | None = None  # the rounds with an event, where events are rare
     dependence: Dependence = Dependence()
     learning: bool = True  # whether the logging policy changed along them
+    available: Array | None = None  # (round, arm), unless every arm always was
 
     def ratio(self, weights: Array) -> Array:
         """The importance weights of a target's (round, arm) `weights`."""

@@ -125,7 +125,8 @@ def evaluate(
     levels = None if by is None else segments.levels(log, rows, by)[in_time]
     ordered = log if isinstance(in_time, slice) else log.isel(time=in_time)
     timed = rows.take(in_time)
-    stamps = ordered["timestamp"].values if "timestamp" in ordered else timed.time
+    dates = timed.time if timed.time.dtype.kind in "Mm" else None
+    stamps = ordered["timestamp"].values if "timestamp" in ordered else dates
     propensities = logged_propensities(ordered, timed, progress)
     prepared = Prepared(timed, propensities, stamps, belief, fit, anytime)
     masks = [None] if levels is None else [levels == level for level in levels.categories]

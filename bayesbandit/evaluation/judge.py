@@ -24,6 +24,7 @@ class Judge:
         self.log, self.split, self.prob, self.horizon = log, split, prob, horizon
         self.positions = np.arange(len(log.rows))[split.judged]
         self.rounds: Rounds = split.judged
+        self.faults = log.faults._replace(selected=within is not None)
         if within is not None:
             self.rounds = self.positions = self.positions[within[split.judged]]
 
@@ -40,7 +41,7 @@ class Judge:
             return figures | {"reason": f"only {count} of the rounds can judge it"}
         contrast, sample = contrast.take(self.rounds), self.sample
         shares = self.log.shares(sample, contrast)
-        given = answer(sample, contrast, shares, self.log.faults, self.prob, self.log.anytime)
+        given = answer(sample, contrast, shares, self.faults, self.prob, self.log.anytime)
         table = np.array([given.interval, *self._plain(contrast), self._modelled(contrast)])
         apart = abs(table[-1, 0] - table[0, 0]) > DISAGREEMENT_SDS * np.hypot(
             *((table[at, 2] - table[at, 1]) / self._unit_width for at in (0, -1))
@@ -118,9 +119,12 @@ class Judge:
         return estimators.normal_interval(values.mean(), var, self.prob)
 
     def _recipients(self, target: Array | None) -> dict[str, Any]:
-        target, rows = self._played() if target is None else target, self.log.rows.take(self.rounds)
-        allocation, profile = segments.recipients(target, rows)
-        return {"allocation": allocation, "profile": profile, "rule": segments.rule(target, rows)}
+        rows = self.log.rows.take(self.rounds)
+        allocation, profile = segments.recipients(
+            self._played() if target is None else target, rows
+        )
+        rule = "" if target is None else segments.rule(target, rows)
+        return {"allocation": allocation, "profile": profile, "rule": rule}
 
     @cached_property
     def _earlier(self) -> dict[int, Sample]:
@@ -139,7 +143,7 @@ class Judge:
         answers = {}
         for stop, sample in self._earlier.items():
             part, own = contrast.take(slice(stop)), shares[:stop] / shares[:stop].sum()
-            answers[stop] = answer(sample, part, own, self.log.faults, self.prob, True)
+            answers[stop] = answer(sample, part, own, self.faults, self.prob, True)
         path = monitoring.path(self.sample, contrast, shares, answers | {len(shares): last}, factor)
         for values, end in zip(path, table[0], strict=True):
             values[:-1] = values[:-1] if self.log.sequential else np.nan

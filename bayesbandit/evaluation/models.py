@@ -53,8 +53,8 @@ def predictions_from_the_past(rows: Rows, belief: Belief) -> Array:
 def cross_fitted_predictions(rows: Rows, belief: Belief, group: Array | None) -> Array:
     """(round, arm): each round's expected rewards, from the other folds (Chernozhukov et al. 2018,
     Econometrics Journal 21:C1). They do not depend on the order of the rows."""
-    predicted, canonical = np.empty((len(rows), len(rows.arms))), order.canonical(rows)
-    fold, ordered = order.folds(canonical, group, FOLDS)[canonical], rows.take(canonical)
+    canonical, fold = order.folds(rows, group, FOLDS)
+    predicted, ordered = np.empty((len(rows), len(rows.arms))), rows.take(canonical)
     for each in range(min(FOLDS, len(rows))):
         parts = ordered.take(fold != each), ordered.take(fold == each)
         predicted[canonical[fold == each]] = _predictions(belief, *parts)

@@ -27,14 +27,15 @@ class Order(NamedTuple):
     trending: bool  # The observations changed, so some rounds cannot stand in for others.
 
 
-def examine(rows: Rows, propensities: Propensities, group: Array | None) -> Order:
-    """`group` has the rounds that belong together, as a unit's do."""
+def examine(rows: Rows, propensities: Propensities, group: Array | None, stamped: bool) -> Order:
+    """`group` has the rounds that belong together, as a unit's do. The order is beyond doubt if
+    the rounds are `stamped` with times of their own, or if their policy could be replayed."""
     played, replayed = propensities.played, propensities.every is not None
-    if not replayed and _grouped_by_arm(rows.action, played, group):
-        by_reward = sorted_within_arms(rows.action, rows.reward)
-        return Order("reward" if by_reward else "arm", False, False)
-    if not replayed and sorted_within_arms(rows.action, rows.reward):
-        return Order("reward", False, False)
+    if not (replayed or stamped):
+        if sorted_within_arms(rows.action, rows.reward):
+            return Order("reward", False, False)
+        if _grouped_by_arm(rows.action, played, group):
+            return Order("arm", False, False)
     some = rows.spaced(TESTED_ROUNDS)
     trending = _changes(rows.y[some, 0] if rows.available is None else rows.chosen[some])
     if replayed:
@@ -45,21 +46,18 @@ def examine(rows: Rows, propensities: Propensities, group: Array | None) -> Orde
     return Order("", learning and not sorted_within_arms(rows.action, played), trending)
 
 
-def canonical(rows: Rows) -> Array:
-    """The rows' positions, in an order that follows from their contents alone."""
-    return np.lexsort((rows.reward, projection(rows), rows.action))
-
-
-def folds(order: Array, group: Array | None, count: int) -> Array:
-    """(round,): its fold, dealt out in turn along `order`. A `group` stays whole, if each fold can
-    have one."""
-    rank = np.empty(len(order), np.int64)
-    rank[order] = np.arange(len(order))
+def folds(rows: Rows, group: Array | None, count: int) -> tuple[Array, Array]:
+    """The rows' positions in an order that follows from their contents alone, and the fold of each
+    of those. Folds are dealt out in turn. A `group` stays whole, if each fold can have one."""
+    keys = np.array([rows.reward, projection(rows), rows.action])
+    canonical = np.lexsort(keys)
     if group is None or group.max() + 1 < count:
-        return rank % count
+        return canonical, np.arange(len(rows)) % count
+    rank = np.append(0, np.diff(keys[:, canonical]).any(0).cumsum())  # Equal rows share one.
+    group = group[canonical]
     # By size, so that the folds are about equal, and then by contents.
-    turn = np.lexsort((np.bincount(group, rank), np.bincount(group)))
-    return np.argsort(turn)[group] % count
+    turn = np.lexsort((np.bincount(group, np.sqrt(rank)), np.bincount(group)))
+    return canonical, np.argsort(turn)[group] % count
 
 
 def _grouped_by_arm(action: Array, played: Array, group: Array | None) -> bool:

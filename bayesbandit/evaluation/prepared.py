@@ -18,6 +18,8 @@ from bayesbandit.online.beliefs.belief import Belief
 from bayesbandit.robust import rare_events
 from bayesbandit.validate import Array
 
+DISTINCT = 0.9  # of the times must follow the one before, for them to settle the rows' order
+
 type Rounds = slice | Array
 
 
@@ -35,7 +37,7 @@ class Prepared:
 
     rows: Rows
     propensities: Propensities
-    stamps: Array  # (round,): dates or numbers, which may tell the days
+    stamps: Array | None  # (round,): dates or numbers, where the log has them
     belief: Belief
     fit: xr.DataTree | None
     anytime: bool
@@ -48,7 +50,8 @@ class Prepared:
     @cached_property
     def order(self) -> order.Order:
         """What the order of the rows means."""
-        return order.examine(self.rows, self.propensities, self.groups.of_round)
+        stamped = self.stamps is not None and np.mean(self.stamps[1:] > self.stamps[:-1]) > DISTINCT
+        return order.examine(self.rows, self.propensities, self.groups.of_round, bool(stamped))
 
     @property
     def sequential(self) -> bool:
@@ -75,7 +78,8 @@ class Prepared:
         ordered = self.order.sorted_by != "reward"
         alike = dependence.find(action, self._residual[rounds], group, days, ordered)
         given = self.propensities.take(rounds), self._predicted[rounds], rare_events(reward)
-        return Sample(action, reward, *given, alike, self.order.learning)
+        available = None if self.rows.available is None else self.rows.available[rounds]
+        return Sample(action, reward, *given, alike, self.order.learning, available)
 
     def shares(self, sample: Sample, contrast: Contrast) -> Array:
         """Each round's share of an estimate. The logged policy's value changes as it learns, so
@@ -98,11 +102,10 @@ class Prepared:
         group, count = self.groups.of_round, len(self.rows)
         by_group = group is not None and group.max() + 1 >= models.FOLDS and not self.anytime
         if first is None and (by_group or not self.sequential):
-            canonical = order.canonical(self.rows)
-            fold = order.folds(canonical, group if by_group else None, 2)
+            canonical, fold = order.folds(self.rows, group if by_group else None, 2)
             half = "units" if by_group and self.groups.kind == "units" else "rounds"
             note = f"Half of the {half} trained a target, so only the others judge it."
-            return Split(canonical[fold[canonical] == 1], np.flatnonzero(fold == 0), note)
+            return Split(canonical[fold == 1], np.sort(canonical[fold == 0]), note)
         first = count // 2 if first is None else first
         note = f"The first {first:,} rounds trained a target, so only later ones judge it."
         return Split(slice(first), slice(first, None), note * bool(first))
@@ -126,7 +129,7 @@ class Prepared:
 
     @cached_property
     def _days(self) -> Array | None:
-        return dependence.days_of(self.stamps)
+        return None if self.stamps is None else dependence.days_of(self.stamps)
 
     @cached_property
     def _predicted(self) -> Array:

@@ -109,18 +109,26 @@ def rule(probabilities: Array, rows: Rows) -> str:
     ).fit(scaled := (y - centre) / scale, chosen.argmax(1))
     tree, leaf = fitted.tree_, fitted.apply(scaled)
 
-    def branches(node: int, conditions: list[str]) -> Iterator[str]:
+    def branches(node: int, bounds: dict[int, tuple[float, float]]) -> Iterator[str]:
         if (at := tree.feature[node]) < 0:
             sent = chosen[leaf == node].mean(0)
+            who = " and ".join(_within(rows.features[j], y[:, j], *bounds[j]) for j in bounds)
             yield (
-                f"{' and '.join(conditions) or 'everyone'} ({np.mean(leaf == node):.0%} of rounds):"
-                f" {sent.max():.0%} to {rows.arms.tolist()[sent.argmax()]!r}"
+                f"{who or 'everyone'} ({np.mean(leaf == node):.0%} of rounds): "
+                f"{sent.max():.0%} to {rows.arms.tolist()[sent.argmax()]!r}"
             )
             return
-        name, cut = rows.features[at], centre[at] + tree.threshold[node] * scale[at]
-        sides = f"{name} ≤ {cut:.4g}", f"{name} > {cut:.4g}"
-        sides = (f"not {name}", str(name)) if np.isin(y[:, at], (0, 1)).all() else sides
-        yield from branches(tree.children_left[node], [*conditions, sides[0]])
-        yield from branches(tree.children_right[node], [*conditions, sides[1]])
+        low, high = bounds.get(at, (-np.inf, np.inf))
+        cut = centre[at] + tree.threshold[node] * scale[at]
+        yield from branches(tree.children_left[node], bounds | {at: (low, cut)})
+        yield from branches(tree.children_right[node], bounds | {at: (cut, high)})
 
-    return "; ".join(branches(0, []))
+    return "; ".join(branches(0, {}))
+
+
+def _within(name: str, values: Array, low: float, high: float) -> str:
+    if np.isin(values, (0, 1)).all():
+        return f"{name}" if low > 0 else f"not {name}"
+    if low == -np.inf:
+        return f"{name} ≤ {high:.4g}"
+    return f"{name} > {low:.4g}" if high == np.inf else f"{low:.4g} < {name} ≤ {high:.4g}"

@@ -53,7 +53,7 @@ def _notes(record: dict[str, Any], difference: bool) -> Iterator[str]:
     if record["caution"]:
         yield record["caution"]
     if record.get("rule"):
-        yield f"sends {record['rule']}"
+        yield f"roughly, {record['rule']}"
     if difference and "first_exclusion" in record:
         first = record["first_exclusion"]
         yield f"first excluded 0 at round {first:,.0f}" if first else "has not excluded 0"

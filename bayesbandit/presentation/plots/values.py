@@ -74,7 +74,7 @@ def plot_values(result: xr.Dataset) -> Figure:
     ax.set_yticks(rows, result.label.values)
     shown = f" (the {'first' if levels else 'highest'} {MOST} of {count:,})" * (count > MOST)
     ax.set(ylim=(len(rows) - 0.5, -0.5))
-    figure.supxlabel(_quantity(result) + shown, fontsize="medium")
+    figure.supxlabel(_quantity(result) + shown, fontsize="medium", wrap=True)
     legend(figure, ax)
     return figure
 
