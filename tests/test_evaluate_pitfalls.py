@@ -193,6 +193,11 @@ def test_the_probability_of_treatment_is_named(rng, slope):
     assert "probability of treatment, that is of the arm 'b'" in result.reason.item()
 
 
+def test_a_few_units_do_not_hide_wrong_propensities(rng):
+    log = as_log(*trial(rng), 0.25, unit=rng.integers(6, size=3000))
+    assert "look too small" in gain(log).reason.item()
+
+
 def test_a_later_outcome_is_named(rng):
     assert "'x2' differs between the arms" in pitfalls.later_outcome(rng, 0.3)[0].reason.item()
     x, arm, reward = trial(rng)

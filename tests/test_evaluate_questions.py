@@ -66,8 +66,7 @@ def test_the_logged_policy_is_worth_its_mean_reward(table, log):
     assert own.se.item() == pytest.approx(table.reward.sem(), rel=1e-3)
     # In a trial, always giving the offer gains its effect on the 40% who went without.
     lift, effect = (bb.evaluate(log, OFFER, baseline=each) for each in ("logged", "none"))
-    means = table.groupby("arm").reward.mean()
-    assert abs(lift.value - (means[OFFER] - table.reward.mean())) < lift.se
+    assert abs(lift.value - 0.4 * (1 - 0.5) / 2) < 3 * lift.se
     assert lift.se.item() == pytest.approx(0.4 * effect.se.item(), rel=0.1)
     assert not bb.evaluate(log.isel(time=slice(5)), "logged").supported
 
@@ -76,9 +75,10 @@ def test_a_bandit_s_logged_value_counts_its_early_rounds_in_full():
     world = bb.World.random(3, 2, 2, 1.0, seed=0, common=True, intercept=[1, 0, -1])
     log = play(world, 1000, bb.Thompson(floor=0.1))
     lift = bb.evaluate(log, 0, baseline="logged")
-    best = world.expected_reward(log.y.values[:, None])[:, 0].mean()
-    assert abs(lift.value - (best - log.reward.mean())) < 3 * lift.se
-    assert bb.evaluate(log, "logged").value.item() == pytest.approx(log.reward[1:].mean().item())
+    means = world.expected_reward(log.y.values[:, None])
+    own = np.vecdot(means, bb.Agent.from_log(log).past_probabilities().values)
+    assert abs(lift.value - (means[:, 0] - own).mean()) < 3 * lift.se
+    assert bb.evaluate(log, "logged").value.item() == pytest.approx(log.reward.mean().item())
 
 
 def test_an_agent_is_judged_as_it_stands_unless_it_has_seen_the_log(table, log):

@@ -62,8 +62,10 @@ class Dependence(NamedTuple):
         return Spread(total, max(1 / (wobble or 1), min(spread.dof, by_time.dof)))
 
     def noise(self, terms: Array) -> float:
-        """The SD of a sum of `terms` that have mean 0: at least that of independent ones."""
-        sums = [np.bincount(each, terms) for each in (self.group, self.stretch) if each is not None]
+        """The SD of a sum of `terms` that should have mean 0: at least that of independent ones.
+        Groups are summed about the mean, or else a real departure would pass for their noise."""
+        groups = [each for each in (self.group, self.stretch) if each is not None]
+        sums = (np.bincount(each, terms - terms.mean()) for each in groups)
         return float(max(np.linalg.norm(each) for each in (terms, *sums)))
 
 

@@ -87,7 +87,8 @@ class Prepared:
         if self.order.learning and not contrast.logged:
             return estimators.stabilisers(sample, contrast.weights)
         shares = np.ones(len(sample.action))
-        shares[0] = not self.sequential or len(shares) == 1  # Nothing predicts the first round.
+        if self.sequential and contrast.weights.any():
+            shares[0] = 0  # Nothing predicts the first round.
         return shares / shares.sum()
 
     def valuer(self, split: Split, rounds: Rounds) -> models.Valuer:
