@@ -181,6 +181,15 @@ def test_looking_at_every_round_raises_few_false_alarms():
     assert anytime < 0.1 + 3 * np.sqrt(0.09 / 80) < one_look
 
 
+def test_a_model_that_does_harm_does_not_widen_the_sequence():
+    """The first predictions are off by the gap between the arms, which dwarfs the noise."""
+    rng = np.random.default_rng(0)
+    arm = np.append(0, rng.integers(2, size=999))
+    log = as_log(rng.normal(size=1000), arm, rng.normal(100 * arm), 0.5)
+    watched, fixed = (bb.evaluate(log, "b", anytime=each) for each in (True, False))
+    assert watched.upper - watched.lower < 2 * (fixed.upper - fixed.lower)
+
+
 def test_a_sorted_log_has_an_interval_but_no_path():
     x, arm, reward = trial(np.random.default_rng(0))
     log = as_log(x, arm, reward, 0.5)

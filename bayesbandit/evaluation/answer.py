@@ -38,7 +38,13 @@ class Answer(NamedTuple):
 
 
 def answer(
-    sample: Sample, contrast: Contrast, shares: Array, faults: Faults, prob: float, keep_model: bool
+    sample: Sample,
+    contrast: Contrast,
+    shares: Array,
+    faults: Faults,
+    prob: float,
+    *,
+    keep_model: bool = False,
 ) -> Answer:
     """The doubly robust estimate, checked against the one that uses no reward model. Unless
     `keep_model`, that one takes its place where the model does harm."""

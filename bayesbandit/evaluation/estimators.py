@@ -140,11 +140,6 @@ def doubly_robust(sample: Sample, weights: Array, shares: Array, logged: int = 0
     return Estimate(value, shares * (scores - value), shares, carried, residual)
 
 
-def adaptive(sample: Sample, weights: Array, shares: Array, prob: float) -> tuple[Interval, float]:
-    """The doubly robust estimate's interval, and its standard error."""
-    return interval(doubly_robust(sample, weights, shares), sample.dependence, prob)
-
-
 def inverse_propensity(sample: Sample, contrast: Contrast) -> Estimate:
     """The plain mean of weight × reward (Horvitz and Thompson 1952)."""
     shares = np.full(len(sample.action), 1 / len(sample.action))

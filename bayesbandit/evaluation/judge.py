@@ -41,7 +41,7 @@ class Judge:
             return figures | {"reason": f"only {count} of the rounds can judge it"}
         contrast, sample = contrast.take(self.rounds), self.sample
         shares = self.log.shares(sample, contrast)
-        given = answer(sample, contrast, shares, self.faults, self.prob, self.log.anytime)
+        given = answer(sample, contrast, shares, self.faults, self.prob)
         table = np.array([given.interval, *self._plain(contrast), self._modelled(contrast)])
         apart = abs(table[-1, 0] - table[0, 0]) > DISAGREEMENT_SDS * np.hypot(
             *((table[at, 2] - table[at, 1]) / self._unit_width for at in (0, -1))
@@ -127,10 +127,11 @@ class Judge:
         return {"allocation": allocation, "profile": profile, "rule": rule}
 
     @cached_property
-    def _earlier(self) -> dict[int, Sample]:
-        """The rounds up to each checkpoint but the last, if their order is that of time."""
+    def _checked(self) -> dict[int, Sample]:
+        """The rounds up to each checkpoint. If their order is not that of time, there is one."""
         stops = monitoring.checkpoints(len(self.positions))[:-1] if self.log.sequential else []
-        return {stop: self.log.sample(self.positions[:stop]) for stop in stops}
+        earlier = {stop: self.log.sample(self.positions[:stop]) for stop in stops}
+        return earlier | {len(self.positions): self.sample}
 
     def _monitored(
         self, contrast: Contrast, shares: Array, last: Answer, table: Array
@@ -141,10 +142,10 @@ class Judge:
         )
         table[:, 1:] = table[:, :1] + factor[-1] * (table[:, 1:] - table[:, :1])
         answers = {}
-        for stop, sample in self._earlier.items():
+        for stop, sample in self._checked.items():
             part, own = contrast.take(slice(stop)), shares[:stop] / shares[:stop].sum()
-            answers[stop] = answer(sample, part, own, self.faults, self.prob, True)
-        path = monitoring.path(self.sample, contrast, shares, answers | {len(shares): last}, factor)
+            answers[stop] = answer(sample, part, own, self.faults, self.prob, keep_model=True)
+        path = monitoring.path(self.sample, contrast, shares, answers, factor)
         for values, end in zip(path, table[0], strict=True):
             values[:-1] = values[:-1] if self.log.sequential else np.nan
             values[-1] = np.nan if last.problem else end
