@@ -51,7 +51,7 @@ def _order(log: Prepared) -> Iterator[str]:
     if log.order.learning:
         yield "The observations and each arm's rewards keep one distribution throughout the log."
     else:
-        cause = "The propensities do not change along the log"
+        cause = "The propensities show no sign of learning"
         if log.order.sorted_by:
             cause = f"The rows are sorted by {log.order.sorted_by}"
         elif log.order.trending:
