@@ -37,5 +37,5 @@ benchmark: install
 	$(BIN)/python -m benchmarks
 
 study: install
-	$(BIN)/python -m benchmarks policies intervals beliefs
+	$(BIN)/python -m benchmarks policies intervals beliefs pitfalls monitoring twins
 	$(BIN)/python -m benchmarks.verdicts

@@ -58,6 +58,8 @@ def evaluate(
         - "greedy", `Greedy(prior)`, or the result of `posterior` or `fit`: play its best arm. Or an
           `Agent`, as it stands. If it has seen this log, it learns again from half of the log, and
           is judged on the rest.
+        - `Thompson` or `UCB`: a policy that learns from nothing, by replay. The value is that of
+          its first rounds, as many as the attribute `replayed_rounds` says.
         - A dict of those by name. By default, every arm and "uniform".
     baseline
         Another target. The result is then the difference from it.
@@ -75,7 +77,7 @@ def evaluate(
     fit
         From `fit`. The model-based value then comes from its draws, not from the closed form.
     seed
-        For fitting an MCMC target again. Nothing else is random.
+        For a replay, and for fitting an MCMC target again. Nothing else is random.
 
     Returns
     -------
@@ -105,6 +107,11 @@ def evaluate(
     >>> print(f"{gain.value:.2f}, from {gain.lower:.2f} to {gain.upper:.2f}")
     0.50, from 0.43 to 0.57
     """
+    from bayesbandit.evaluation.replay import learns, replay  # It calls this function in turn.
+
+    if learns(target, baseline):
+        rest = {"by": by, "anytime": anytime, "horizon": horizon, "prior": prior, "fit": fit}
+        return replay(log, target, prob, baseline=baseline, seed=seed, progress=progress, **rest)
     rows, prob = unpack(log), validate.number("prob", prob, high=1)
     belief, seed, anytime = as_belief(prior), validate.seed(seed), validate.flag("anytime", anytime)
     if horizon is not None and not anytime:

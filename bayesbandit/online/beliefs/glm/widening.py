@@ -25,7 +25,7 @@ def widened(
     axes, root = axes[:, kept], np.sqrt(values[kept])
     u, s, model = scores @ (axes / root), means @ (axes / root), np.eye(len(root))
     leverage = (weight * np.vecdot(s, s)).clip(max=MOST_LEVERAGE)
-    groups = weight.sum() ** 2 / (weight @ weight)
+    groups = 1 / np.sum((weight / weight.sum()) ** 2)
     trust = groups / (groups + GROUPS_PER_COEFFICIENT * len(root))
     meat = (1 - trust) * model + trust * (u.T / (1 - leverage)) @ u
     meat *= (special.stdtrit(max(groups - 1, 2) / trust**2, UPPER) / special.ndtri(UPPER)) ** 2
