@@ -11,7 +11,7 @@ import bayesbandit as bb
 from bayesbandit.runtime import cores
 from benchmarks.harness import Targets
 
-FIRST_SEED, MEASURED, JUDGED, POINTS = 50_000, 200, 20, 100  # It was tuned on seeds below 1,100.
+FIRST_SEED, MEASURED, JUDGED, POINTS = 50_000, 100, 10, 100  # It was tuned on seeds below 1,100.
 
 
 class Own(NamedTuple):

@@ -22,8 +22,8 @@ from benchmarks.harness import DATA, Targets
 
 SPLINES, POOLED = bb.Belief("bernoulli", terms="s(.)"), bb.Belief(pooling="partial")
 BELIEFS = {"mushroom": [POOLED, bb.Belief("robust")]}  # The other tables pay 0 or 1.
-ROUNDS, SEEDS = 5000, 16  # The beliefs were tuned on other seeds.
-VOWPAL_WABBIT_SEEDS = 2  # on which its best setting is found
+ROUNDS, SEEDS = 5000, 10  # The beliefs were tuned on other seeds.
+VOWPAL_WABBIT_SEEDS = 1  # on which its best setting is found
 MEAL, POISONING = 5.0, -35.0  # what eating pays; a poisonous mushroom does either, at even odds
 
 

@@ -274,7 +274,7 @@ def test_rare_clicks_under_uneven_weights_are_covered():
         (lambda log: log, [0.5, 0.6, 0], "add up to 1"),
         (lambda log: log, [0.5, 0.5], r"shape \(2,\)"),
         (lambda log: log, lambda y: "z", "none of the arms"),
-        (lambda log: log, bb.Thompson(), "not a fixed policy"),
+        (lambda log: log, bb.Oracle(), "not a fixed policy"),
     ],
 )
 def test_bad_input_names_its_cause(log, spoil, target, message):
